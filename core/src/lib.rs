@@ -1,0 +1,1 @@
+//! Millstream's Source, Flow and Sink.

@@ -1,0 +1,1 @@
+//! Millstream's Kafka-compatible broker.

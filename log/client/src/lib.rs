@@ -1,0 +1,1 @@
+//! Millstream's producer, consumer and admin client.

@@ -1,0 +1,1 @@
+//! Millstream's cluster metadata, as state machines.

@@ -1,0 +1,1 @@
+//! Millstream's log, with topics as sources and sinks.

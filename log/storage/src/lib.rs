@@ -1,0 +1,1 @@
+//! One partition of Millstream's log on disk.

@@ -1,0 +1,1 @@
+//! Stream processing with the log built in.
