@@ -2,6 +2,16 @@
 //!
 //! This crate is internal to Millstream: depend on `millstream` instead.
 
+pub mod batch;
+mod api;
+mod call;
+mod error_code;
 mod ids;
+pub mod messages;
+mod wire;
 
+pub use api::{ApiKey, ApiRequest, Request, Response};
+pub use call::{Call, CallError};
+pub use error_code::ErrorCode;
 pub use ids::*;
+pub use wire::{DecodeError, EncodeError, Frame};
