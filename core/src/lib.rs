@@ -1,1 +1,33 @@
-//! Millstream's Source, Flow and Sink.
+//! `Source`, `Flow` and `Sink`: stream blueprints, and the runtime that fuses and runs them.
+//!
+//! This crate is internal to Millstream: depend on `millstream` instead.
+
+#[macro_use]
+mod runtime;
+#[macro_use]
+mod blueprint;
+mod error;
+mod operators;
+mod sinks;
+mod sources;
+
+pub use blueprint::{Flow, Pipeline, Sink, Source};
+pub use error::{BoxError, Error, ErrorKind, Origin};
+pub use runtime::{Running, Supervision};
+
+/// What Millstream's other crates need to add stages and to run graphs on their own terms.
+/// The `millstream` crate does not export it.
+#[doc(hidden)]
+pub mod host {
+    pub use crate::blueprint::{
+        Chain, Fragment, Graph, Node, Placed, Port, TimeEffect, pipeline_graph, sink_from_node,
+        source_from_node, source_with_handle,
+    };
+    pub use crate::runtime::{
+        Barrier, BarrierInjector, Barriers, Build, Cx, Event, Guard, Hosts, InputId, NO_TIME, Run,
+        Stage, Stamp, Upstream, start_hosted,
+    };
+}
+
+#[cfg(test)]
+mod tests;

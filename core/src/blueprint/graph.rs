@@ -1,0 +1,213 @@
+//! The untyped graph behind every blueprint.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Node;
+use crate::{Error, ErrorKind, Supervision};
+
+/// Where a node's input comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Port {
+    /// From whatever the flow or sink is later attached to.
+    Inlet,
+    /// From an earlier node.
+    Output {
+        /// The node's index in the graph.
+        node: usize,
+        /// Which of its outputs.
+        output: usize,
+    },
+}
+
+impl Port {
+    /// The first output of `node`.
+    pub fn of(node: usize) -> Self {
+        Port::Output { node, output: 0 }
+    }
+
+    /// This port after its graph was appended at `base`, fed by `inlet`.
+    pub(crate) fn moved(self, base: usize, inlet: Port) -> Self {
+        match self {
+            Port::Inlet => inlet,
+            Port::Output { node, output } => Port::Output { node: node + base, output },
+        }
+    }
+}
+
+/// A node at its place in a graph.
+#[derive(Clone)]
+pub struct Placed {
+    node: Arc<Node>,
+    inputs: Vec<Port>,
+    name: Option<Arc<str>>,
+    supervision: Option<Supervision>,
+}
+
+impl Placed {
+    /// The operator.
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// Where its inputs come from.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// How errors refer to it.
+    pub fn label(&self) -> String {
+        match &self.name {
+            Some(name) => format!("{name} ({})", self.node.operator()),
+            None => self.node.operator().to_owned(),
+        }
+    }
+
+    pub(crate) fn supervision(&self) -> Supervision {
+        self.supervision.unwrap_or_default()
+    }
+
+    fn blame(&self, error: Error) -> Error {
+        error.in_stage(&self.label().into())
+    }
+}
+
+/// Nodes in an order where each comes after those that feed it.
+#[derive(Clone, Default)]
+pub struct Graph {
+    nodes: Vec<Placed>,
+}
+
+impl Graph {
+    /// The nodes, inputs first.
+    pub fn nodes(&self) -> &[Placed] {
+        &self.nodes
+    }
+
+    /// Adds a node, giving its index.
+    pub fn push(&mut self, node: Node, inputs: Vec<Port>) -> usize {
+        self.nodes.push(Placed { node: Arc::new(node), inputs, name: None, supervision: None });
+        self.nodes.len() - 1
+    }
+
+    /// Adds all of `other`, feeding its inlet from `inlet`. Gives the index of its first node.
+    pub fn append(&mut self, other: Graph, inlet: Port) -> usize {
+        let base = self.nodes.len();
+        self.nodes.extend(other.nodes.into_iter().map(|mut placed| {
+            placed.inputs.iter_mut().for_each(|port| *port = port.moved(base, inlet));
+            placed
+        }));
+        base
+    }
+
+    pub(crate) fn name_unnamed(&mut self, name: &str) {
+        let name: Arc<str> = name.into();
+        for placed in &mut self.nodes {
+            placed.name.get_or_insert_with(|| name.clone());
+        }
+    }
+
+    pub(crate) fn supervise_unsupervised(&mut self, supervision: Supervision) {
+        for placed in &mut self.nodes {
+            placed.supervision.get_or_insert(supervision);
+        }
+    }
+
+    pub(crate) fn commits_offsets(&self) -> bool {
+        self.nodes.iter().any(|placed| placed.node.commits_offsets)
+    }
+
+    /// Fails if an operator was given an argument that makes no sense.
+    pub fn check_arguments(&self) -> Result<(), Error> {
+        let problem = |placed: &Placed| Some(placed.blame(placed.node.problem.clone()?));
+        self.nodes.iter().find_map(problem).map_or(Ok(()), Err)
+    }
+
+    /// Fails if an operator cannot keep the barrier guarantee.
+    ///
+    /// A substream is drained before a barrier passes, so any source may feed it. Its side sinks
+    /// would never see the barrier.
+    pub fn check_durable(&self, is_substream: bool) -> Result<(), Error> {
+        for placed in &self.nodes {
+            let advice = match placed.node.refusal {
+                _ if is_substream && placed.node.is_sink => {
+                    "a sink inside a substream is outside the commit; attach it after the substream"
+                }
+                Some(advice) if !is_substream => advice,
+                _ => continue,
+            };
+            let message = format!("this cannot run in a pipeline that commits offsets: {advice}");
+            return Err(placed.blame(Error::new(ErrorKind::Invalid, message)));
+        }
+        Ok(())
+    }
+
+    /// The node behind a port. The inlet counts as a node after the last.
+    pub(crate) fn feeder(&self, port: Port) -> usize {
+        match port {
+            Port::Inlet => self.nodes.len(),
+            Port::Output { node, .. } => node,
+        }
+    }
+
+    /// Gives connected nodes the same number, ignoring the inputs of nodes that `separates`
+    /// picks. The inlet has the last entry, and is joined to `outlet`.
+    pub(crate) fn groups(
+        &self,
+        separates: impl Fn(&Node) -> bool,
+        outlet: Option<Port>,
+    ) -> Vec<usize> {
+        let mut groups: Vec<usize> = (0..=self.nodes.len()).collect();
+        let joined = self.nodes.iter().enumerate().filter(|(_, placed)| !separates(&placed.node));
+        let edges = joined.flat_map(|(node, placed)| placed.inputs.iter().map(move |&p| (p, node)));
+        for (port, node) in edges.chain(outlet.map(|port| (port, self.nodes.len()))) {
+            let (a, b) = (groups[self.feeder(port)], groups[node]);
+            groups.iter_mut().filter(|group| **group == a.max(b)).for_each(|g| *g = a.min(b));
+        }
+        groups
+    }
+
+    /// Replaces each node for which `halves` gives a sink and a source with those two, and
+    /// returns the closed graphs that this leaves, in the order of their first nodes.
+    pub fn cut(&self, mut halves: impl FnMut(&Node) -> Option<(Node, Node)>) -> Vec<Graph> {
+        let mut whole = Graph::default();
+        let mut moved_to = Vec::with_capacity(self.nodes.len());
+        for placed in &self.nodes {
+            let mut placed = placed.renumbered(&moved_to);
+            if let Some((sink, source)) = halves(&placed.node) {
+                let inputs = std::mem::take(&mut placed.inputs);
+                whole.nodes.push(Placed { node: Arc::new(sink), inputs, ..placed.clone() });
+                placed.node = Arc::new(source);
+            }
+            moved_to.push(whole.nodes.len());
+            whole.nodes.push(placed);
+        }
+
+        let mut parts = BTreeMap::<usize, Graph>::new();
+        moved_to.clear();
+        for (placed, group) in whole.nodes.iter().zip(whole.groups(|_| false, None)) {
+            let part = parts.entry(group).or_default();
+            part.nodes.push(placed.renumbered(&moved_to));
+            moved_to.push(part.nodes.len() - 1);
+        }
+        parts.into_values().collect()
+    }
+}
+
+impl Placed {
+    fn renumbered(&self, moved_to: &[usize]) -> Placed {
+        let mut placed = self.clone();
+        for port in &mut placed.inputs {
+            if let Port::Output { node, .. } = port {
+                *node = moved_to[*node];
+            }
+        }
+        placed
+    }
+}
+
+impl std::fmt::Debug for Graph {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.nodes.iter().map(Placed::label)).finish()
+    }
+}

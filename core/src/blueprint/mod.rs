@@ -1,0 +1,20 @@
+//! Blueprints: typed, cloneable descriptions of streams, over one untyped [`Graph`].
+
+#[macro_use]
+mod chain;
+mod extract;
+mod flow;
+mod graph;
+mod node;
+mod pipeline;
+mod sink;
+mod source;
+
+pub use chain::{Chain, Fragment};
+pub(crate) use extract::{Extract, Slot};
+pub use flow::Flow;
+pub use graph::{Graph, Placed, Port};
+pub use node::{Node, TimeEffect};
+pub use pipeline::{Pipeline, pipeline_graph};
+pub use sink::{Sink, sink_from_node};
+pub use source::{Source, source_from_node, source_with_handle};

@@ -1,0 +1,181 @@
+//! The one error type of streams, logs and apps.
+
+use std::any::Any;
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+
+/// Any error. Fallible closures return it, so `?` works inside them.
+pub type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// What went wrong, for callers that decide without parsing text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A closure or source of the user's returned an error.
+    Failed,
+    /// A closure or future of the user's panicked.
+    Panicked,
+    /// A blueprint, argument or setting makes no sense. Trying again will not help.
+    Invalid,
+    /// The stream was cancelled before it had a result.
+    Cancelled,
+    /// Something took longer than it was allowed.
+    TimedOut,
+    /// A size, count or rate went past its limit.
+    LimitExceeded,
+    /// Bytes did not decode, or a value did not encode.
+    Codec,
+    /// A topic, partition, group or log does not exist.
+    NotFound,
+    /// What was to be created exists already.
+    AlreadyExists,
+    /// An offset lies before the start of its partition or past the end.
+    OutOfRange,
+    /// The log cannot be reached for now. Trying again may help.
+    Unavailable,
+    /// Another producer or instance has taken this one's place.
+    Fenced,
+    /// Reading or writing a file failed, or what it holds is damaged.
+    Io,
+}
+
+/// The record that an element came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    topic: Arc<str>,
+    partition: u32,
+    offset: u64,
+}
+
+impl Origin {
+    /// Names the record at `offset` in `partition` of `topic`.
+    pub fn new(topic: impl Into<Arc<str>>, partition: u32, offset: u64) -> Self {
+        Self { topic: topic.into(), partition, offset }
+    }
+
+    /// The record's topic.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// The record's partition.
+    pub fn partition(&self) -> u32 {
+        self.partition
+    }
+
+    /// The record's offset.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "topic {} partition {} offset {}", self.topic, self.partition, self.offset)
+    }
+}
+
+/// A failure, with its kind, the stage and record where it happened, and its cause.
+///
+/// It prints as one line. `{:#}` and `{:?}` add the causes behind the first, so returning it
+/// from `main` gives a readable message.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    stage: Option<Arc<str>>,
+    origin: Option<Origin>,
+    cause: Arc<dyn StdError + Send + Sync>,
+}
+
+impl Error {
+    /// An error of this kind, from a message or from another error.
+    pub fn new(kind: ErrorKind, cause: impl Into<BoxError>) -> Self {
+        Self(Arc::new(Details { kind, stage: None, origin: None, cause: cause.into().into() }))
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The stage that failed: its operator, after its name if it has one.
+    pub fn stage(&self) -> Option<&str> {
+        self.0.stage.as_deref()
+    }
+
+    /// The record being processed, if the element came from a topic.
+    pub fn origin(&self) -> Option<&Origin> {
+        self.0.origin.as_ref()
+    }
+
+    /// The cause, if it is an `E`.
+    pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
+        self.0.cause.downcast_ref()
+    }
+
+    /// Names the record that caused this error, unless one is named already.
+    #[must_use]
+    pub fn with_origin(mut self, origin: Origin) -> Self {
+        Arc::make_mut(&mut self.0).origin.get_or_insert(origin);
+        self
+    }
+
+    pub(crate) fn in_stage(mut self, stage: &Arc<str>) -> Self {
+        Arc::make_mut(&mut self.0).stage.get_or_insert_with(|| stage.clone());
+        self
+    }
+
+    pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
+        Self::new(ErrorKind::Panicked, format!("panicked: {}", text.unwrap_or("(no message)")))
+    }
+
+    fn write_line(&self, f: &mut fmt::Formatter<'_>, with_causes: bool) -> fmt::Result {
+        match (&self.0.stage, &self.0.origin) {
+            (Some(stage), Some(origin)) => write!(f, "in {stage}, at {origin}: ")?,
+            (Some(stage), None) => write!(f, "in {stage}: ")?,
+            (None, Some(origin)) => write!(f, "{origin}: ")?,
+            (None, None) => {}
+        }
+        write!(f, "{}", self.0.cause)?;
+        let mut causes = std::iter::successors(self.source(), |&cause| cause.source());
+        if with_causes { causes.try_for_each(|cause| write!(f, ": {cause}")) } else { Ok(()) }
+    }
+}
+
+/// An `Error` inside the box comes out as it went in; any other has the kind `Failed`.
+impl From<BoxError> for Error {
+    fn from(cause: BoxError) -> Self {
+        cause.downcast().map_or_else(|other| Self::new(ErrorKind::Failed, other), |error| *error)
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(cause: std::io::Error) -> Self {
+        Self::new(ErrorKind::Io, cause)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_line(f, f.alternate())
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_line(f, true)
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        // The cause itself is part of the message, as in `std::io::Error`.
+        self.0.cause.source()
+    }
+}

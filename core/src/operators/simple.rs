@@ -1,0 +1,126 @@
+//! Operators that look at one element at a time and hold nothing.
+
+use std::sync::Arc;
+
+use crate::blueprint::{Chain, Node};
+use crate::runtime::{Cx, Event, Guard, Stage, Upstream};
+use crate::{BoxError, Error};
+
+operators!(
+    /// Replaces each element with `f` of it.
+    ///
+    /// - **Emits** when upstream does.
+    /// - **Backpressures** when downstream does.
+    /// - **Completes** when upstream does.
+    /// - **Barrier:** passes.
+    ///
+    /// ```
+    /// # use millstream_core::{Sink, Source};
+    /// # #[tokio::main] async fn main() -> Result<(), millstream_core::Error> {
+    /// let squares = Source::from_iter(1..=3).map(|n| n * n);
+    /// assert_eq!(squares.run_with(Sink::collect()).await?, [1, 4, 9]);
+    /// # Ok(()) }
+    /// ```
+    pub fn map<U: Send + 'static>(self, f: impl Fn(T) -> U + Send + Sync + 'static) -> Out![U] {
+        self.then(transform("map", move |element| Step::Emit(f(element))))
+    }
+
+    /// Like [`map`](Self::map), but an error fails the stream.
+    ///
+    /// ```
+    /// # use millstream_core::{Sink, Source};
+    /// # #[tokio::main] async fn main() -> Result<(), millstream_core::Error> {
+    /// let numbers = Source::from_iter(["1", "2"]).try_map(|text| Ok(text.parse::<u8>()?));
+    /// assert_eq!(numbers.run_with(Sink::collect()).await?, [1, 2]);
+    /// # Ok(()) }
+    /// ```
+    pub fn try_map<U: Send + 'static>(
+        self,
+        f: impl Fn(T) -> Result<U, BoxError> + Send + Sync + 'static,
+    ) -> Out![U] {
+        self.then(transform("try_map", move |element| {
+            f(element).map_or_else(Step::Fail, Step::Emit)
+        }))
+    }
+
+    /// Keeps the elements for which `keep` is true.
+    ///
+    /// - **Emits** each element that is kept.
+    /// - **Backpressures** when downstream does.
+    /// - **Completes** when upstream does.
+    /// - **Barrier:** passes.
+    ///
+    /// ```
+    /// # use millstream_core::{Sink, Source};
+    /// # #[tokio::main] async fn main() -> Result<(), millstream_core::Error> {
+    /// let even = Source::from_iter(1..=4).filter(|n| n % 2 == 0);
+    /// assert_eq!(even.run_with(Sink::collect()).await?, [2, 4]);
+    /// # Ok(()) }
+    /// ```
+    pub fn filter(self, keep: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
+        let step = move |element| if keep(&element) { Step::Emit(element) } else { Step::Skip };
+        self.then(transform("filter", step))
+    }
+
+    /// Filters and maps at once: keeps what `f` returns in a `Some`.
+    ///
+    /// - **Emits** each `Some`.
+    /// - **Backpressures** when downstream does.
+    /// - **Completes** when upstream does.
+    /// - **Barrier:** passes.
+    ///
+    /// ```
+    /// # use millstream_core::{Sink, Source};
+    /// # #[tokio::main] async fn main() -> Result<(), millstream_core::Error> {
+    /// let numbers = Source::from_iter(["1", "x", "3"]).filter_map(|text| text.parse::<u8>().ok());
+    /// assert_eq!(numbers.run_with(Sink::collect()).await?, [1, 3]);
+    /// # Ok(()) }
+    /// ```
+    pub fn filter_map<U: Send + 'static>(
+        self,
+        f: impl Fn(T) -> Option<U> + Send + Sync + 'static,
+    ) -> Out![U] {
+        self.then(transform("filter_map", move |element| f(element).map_or(Step::Skip, Step::Emit)))
+    }
+);
+
+enum Step<U> {
+    Emit(U),
+    Skip,
+    Fail(BoxError),
+}
+
+fn transform<T: 'static, U>(
+    operator: &'static str,
+    step: impl Fn(T) -> Step<U> + Send + Sync + 'static,
+) -> Node {
+    let step = Arc::new(step);
+    Node::flow(operator, move |upstream, guard| Transform { upstream, step: step.clone(), guard })
+}
+
+struct Transform<T, F> {
+    upstream: Upstream<T>,
+    step: Arc<F>,
+    guard: Guard,
+}
+
+impl<T: 'static, U, F: Fn(T) -> Step<U> + Send + Sync + 'static> Stage for Transform<T, F> {
+    type Out = U;
+
+    fn pull(&mut self, cx: &mut Cx) -> Event<U> {
+        loop {
+            let element = next_element!(self.upstream, cx);
+            let error = match self.guard.call(cx, || (self.step)(element)) {
+                Ok(Step::Emit(output)) => return Event::Element(output),
+                Ok(Step::Skip) => continue,
+                Ok(Step::Fail(cause)) => self.guard.locate(cx, &cx.stamp, cause.into()),
+                Err(panic) => panic,
+            };
+            or_fail!(self.guard.supervise(error));
+        }
+    }
+
+    fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
+        self.upstream.progress(cx)
+    }
+}

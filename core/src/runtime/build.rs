@@ -1,0 +1,186 @@
+//! Materialization: turns a graph's nodes into stages, island by island.
+
+use std::any::Any;
+use std::collections::{BTreeMap, HashMap};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use futures::task::AtomicWaker;
+
+use super::island::{Parts, SinkEnd, SinkPlace};
+use super::{Cx, Guard, Junction, JunctionId, Run, Stage, Upstream};
+use crate::Error;
+use crate::blueprint::{Fragment, Graph, Port, Slot};
+
+/// An `Upstream<T>` whose `T` only the nodes on either side know.
+type AnyUpstream = Box<dyn Any + Send>;
+
+/// What a node's factory works with.
+pub struct Build<'a> {
+    run: &'a Arc<Run>,
+    guard: Guard,
+    node: usize,
+    in_substream: bool,
+    inputs: std::vec::IntoIter<AnyUpstream>,
+    outputs: Vec<AnyUpstream>,
+    handle: Slot,
+    islands: &'a mut BTreeMap<usize, Parts>,
+    island: usize,
+    /// Differs from `island` only for an async boundary.
+    input_island: usize,
+}
+
+impl Build<'_> {
+    /// The run being built.
+    pub fn run(&self) -> &Arc<Run> {
+        self.run
+    }
+
+    /// The stage's identity.
+    pub fn guard(&self) -> Guard {
+        self.guard.clone()
+    }
+
+    /// Takes the node's next input.
+    pub fn input<T: 'static>(&mut self) -> Upstream<T> {
+        let input = self.inputs.next().expect("a node takes no more inputs than it was given");
+        *input.downcast().expect("blueprints are typed")
+    }
+
+    /// Supplies the node's next output.
+    pub fn output(&mut self, stage: impl Stage) {
+        self.outputs.push(Box::new(Upstream::new(stage)));
+    }
+
+    /// Supplies the node's next output from an input, adding no stage.
+    pub fn forward<T: 'static>(&mut self, input: Upstream<T>) {
+        self.outputs.push(Box::new(input));
+    }
+
+    /// Supplies the handle that the user gets when the stream starts.
+    pub fn handle(&mut self, handle: impl Any + Send) {
+        self.handle = Some(Box::new(handle));
+    }
+
+    /// Ends the chain in `sink`, which emits its result, if it has one, and then completes.
+    /// It forwards a barrier once everything before it has taken effect.
+    pub fn sink(&mut self, sink: impl Stage<Out: Send>) {
+        let place = (!self.in_substream)
+            .then(|| SinkPlace { node: self.node, barrier_slot: self.run.barriers().add_sink() });
+        let end = SinkEnd { sink: Upstream::new(sink), place };
+        self.parts(self.island).new_terminals.push(Box::new(end));
+    }
+
+    /// Ends the input's island in `sender`, which hands events on to this node's output.
+    pub fn send_across(&mut self, sender: impl Stage<Out = ()>) {
+        let end = SinkEnd { sink: Upstream::new(sender), place: None };
+        self.parts(self.input_island).new_terminals.push(Box::new(end));
+    }
+
+    pub(crate) fn junction<J: Junction>(&mut self, junction: J) -> JunctionId<J> {
+        self.parts(self.island).junctions.insert(junction)
+    }
+
+    /// Wakes the node's island from places that have no context, such as `Drop`.
+    pub(crate) fn island_waker(&mut self) -> Arc<AtomicWaker> {
+        self.parts(self.island).wake.clone()
+    }
+
+    fn parts(&mut self, island: usize) -> &mut Parts {
+        self.islands.entry(island).or_default()
+    }
+}
+
+/// One graph on its way to becoming stages.
+struct Assembly<'a> {
+    graph: &'a Graph,
+    run: &'a Arc<Run>,
+    in_substream: bool,
+    /// Each node's island. The entry after the last node is the island of the inlet.
+    island_of: Vec<usize>,
+    islands: BTreeMap<usize, Parts>,
+    /// Outputs that no node has taken yet. Dropping one cancels it.
+    loose: HashMap<Port, AnyUpstream>,
+}
+
+impl<'a> Assembly<'a> {
+    /// A substream has an `outlet`, which shares an island with its inlet.
+    fn new(graph: &'a Graph, run: &'a Arc<Run>, outlet: Option<Port>) -> Result<Self, Error> {
+        graph.check_arguments()?;
+        if run.is_durable() {
+            graph.check_durable(outlet.is_some())?;
+        }
+        let island_of = graph.groups(|node| node.is_boundary(), outlet);
+        let (islands, loose) = Default::default();
+        Ok(Self { graph, run, in_substream: outlet.is_some(), island_of, islands, loose })
+    }
+
+    fn build_nodes(&mut self) -> Result<Vec<Slot>, Error> {
+        (0..self.graph.nodes().len()).map(|node| self.build_node(node)).collect()
+    }
+
+    fn build_node(&mut self, node: usize) -> Result<Slot, Error> {
+        let placed = &self.graph.nodes()[node];
+        let take = |port| self.loose.remove(port).expect("an output feeds one input");
+        let inputs: Vec<_> = placed.inputs().iter().map(take).collect();
+        let feeder = placed.inputs().first().map_or(node, |&port| self.graph.feeder(port));
+        let mut build = Build {
+            run: self.run,
+            guard: Guard::new(placed.label().into(), placed.supervision()),
+            node,
+            in_substream: self.in_substream,
+            inputs: inputs.into_iter(),
+            outputs: Vec::new(),
+            handle: None,
+            islands: &mut self.islands,
+            island: self.island_of[node],
+            input_island: self.island_of[feeder],
+        };
+        catch_unwind(AssertUnwindSafe(|| placed.node().build(&mut build)))
+            .unwrap_or_else(|panic| Err(Error::from_panic(panic)))
+            .map_err(|error| build.guard.blame(error))?;
+        for (output, stage) in build.outputs.into_iter().enumerate() {
+            self.loose.insert(Port::Output { node, output }, stage);
+        }
+        Ok(build.handle)
+    }
+
+    fn spawn_islands(self) {
+        drop(self.loose);
+        let islands = self.islands.into_values().filter(|parts| !parts.new_terminals.is_empty());
+        islands.for_each(|parts| self.run.spawn(parts));
+    }
+}
+
+/// Builds and starts a closed graph, giving each node's handle.
+pub(super) fn materialize(graph: &Graph, run: &Arc<Run>) -> Result<Vec<Slot>, Error> {
+    let mut assembly = Assembly::new(graph, run, None)?;
+    let handles = assembly.build_nodes()?;
+    assembly.spawn_islands();
+    Ok(handles)
+}
+
+impl Cx {
+    /// Starts a source inside this island, for the calling stage to pull.
+    pub fn start_source<T: 'static>(&mut self, source: &Fragment) -> Result<Upstream<T>, Error> {
+        self.start_flow(source, Upstream::<()>::finished())
+    }
+
+    /// Starts a flow inside this island, fed by `input`, for the calling stage to pull.
+    pub fn start_flow<In: 'static, Out: 'static>(
+        &mut self,
+        flow: &Fragment,
+        input: Upstream<In>,
+    ) -> Result<Upstream<Out>, Error> {
+        let mut assembly = Assembly::new(&flow.graph, &self.run, Some(flow.outlet))?;
+        let here = assembly.island_of[flow.graph.feeder(Port::Inlet)];
+        assembly.loose.insert(Port::Inlet, Box::new(input));
+        assembly.islands.insert(here, std::mem::take(&mut self.parts));
+        let built = assembly.build_nodes();
+        self.parts = assembly.islands.remove(&here).expect("inserted above");
+        built?;
+        let outlet = assembly.loose.remove(&flow.outlet).expect("a fragment's outlet is open");
+        assembly.spawn_islands();
+        Ok(*outlet.downcast().expect("blueprints are typed"))
+    }
+}

@@ -1,0 +1,91 @@
+//! What the stages of one island share.
+
+use std::sync::Arc;
+use std::task::{Context, Waker};
+
+use super::Run;
+use super::island::Parts;
+
+/// Elements an island may produce before it lets other tasks run.
+const ELEMENTS_PER_TURN: u32 = 1024;
+
+/// The event time of an element that has none, and the watermark before the first.
+pub const NO_TIME: i64 = i64::MIN;
+
+/// One partition that a run reads. See [`Run::input`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InputId(pub(super) u32);
+
+/// What travels with an element, out of its closures' sight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    /// Event time in milliseconds since the Unix epoch, or [`NO_TIME`].
+    pub time: i64,
+    /// Its input's watermark just before it, which decides whether it is late.
+    pub watermark: i64,
+    /// The partition it came from.
+    pub input: Option<InputId>,
+    /// Its offset there.
+    pub offset: u64,
+}
+
+impl Stamp {
+    /// The stamp of an element that came from no topic.
+    pub const NONE: Stamp = Stamp { time: NO_TIME, watermark: NO_TIME, input: None, offset: 0 };
+}
+
+/// The context passed to every stage of an island.
+pub struct Cx {
+    /// The stamp of the element just pulled. Sources set it. Any other pull or progress call may
+    /// overwrite it, so a stage that holds an element saves the stamp and restores it to emit.
+    pub stamp: Stamp,
+    budget: u32,
+    pub(super) again: bool,
+    waker: Waker,
+    pub(super) parts: Parts,
+    pub(super) run: Arc<Run>,
+}
+
+impl Cx {
+    pub(super) fn new(run: Arc<Run>, parts: Parts) -> Self {
+        let waker = Waker::noop().clone();
+        Self { stamp: Stamp::NONE, budget: 0, again: false, waker, parts, run }
+    }
+
+    pub(super) fn begin_turn(&mut self, waker: &Waker) {
+        self.budget = ELEMENTS_PER_TURN;
+        self.waker.clone_from(waker);
+        self.parts.wake.register(waker);
+    }
+
+    /// The context for polling futures and channels.
+    #[inline]
+    pub fn task(&self) -> Context<'_> {
+        Context::from_waker(&self.waker)
+    }
+
+    /// Counts one unit of work. On `false` the turn is over: answer `Pending`, and the island is
+    /// polled again after other tasks have run.
+    #[inline(always)]
+    #[must_use]
+    pub fn spend(&mut self) -> bool {
+        if self.budget == 0 {
+            self.again = true;
+            return false;
+        }
+        self.budget -= 1;
+        true
+    }
+
+    /// Has the island pull its chains again before it waits. Cheaper than waking the task.
+    #[inline]
+    pub fn pull_again(&mut self) {
+        self.again = true;
+    }
+
+    /// The run this island belongs to.
+    #[inline]
+    pub fn run(&self) -> &Arc<Run> {
+        &self.run
+    }
+}

@@ -1,0 +1,26 @@
+//! Turns a graph into stages, and runs them.
+//!
+//! The stages between two async boundaries form an *island*: pull chains on one tokio task.
+//! Each chain ends in a terminal that the island drives. Chains that share an input meet in a
+//! *junction*, which lives in the island's [`Cx`] so that no lock is needed.
+
+#[macro_use]
+mod stage;
+mod barriers;
+mod build;
+mod context;
+mod guard;
+mod island;
+mod junction;
+mod run;
+mod running;
+
+pub use barriers::{Barrier, BarrierInjector, Barriers};
+pub use build::Build;
+pub use context::{Cx, InputId, NO_TIME, Stamp};
+pub use guard::{Guard, Supervision};
+pub(crate) use junction::{Junction, JunctionId};
+pub use run::{Hosts, Run};
+pub(crate) use running::start;
+pub use running::{Running, start_hosted};
+pub use stage::{Event, Stage, Upstream};

@@ -1,0 +1,117 @@
+//! The contract between neighbouring stages.
+
+use std::marker::PhantomData;
+
+use super::{Barrier, Cx};
+use crate::Error;
+
+/// The answer to one pull. It is flat because nested enums copy large elements.
+#[derive(Debug)]
+pub enum Event<T> {
+    /// The next element. Its stamp is in the context.
+    Element(T),
+    /// No later element is expected to have an event time below this.
+    Watermark(i64),
+    /// Every earlier element has been emitted, discarded or stored, and no later one has.
+    Barrier(Barrier),
+    /// Nothing more will come.
+    Done,
+    /// Nothing more will come, and elements held upstream are lost.
+    Failed(Error),
+    /// Nothing for now. The stage has arranged for the island to be polled again.
+    Pending,
+}
+
+/// Pulls an element from an [`Upstream`], or returns from the caller with whatever came instead.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! next_element {
+    ($upstream:expr, $cx:expr) => {
+        match $upstream.pull($cx) {
+            $crate::host::Event::Element(element) => element,
+            $crate::host::Event::Watermark(time) => return $crate::host::Event::Watermark(time),
+            $crate::host::Event::Barrier(barrier) => return $crate::host::Event::Barrier(barrier),
+            $crate::host::Event::Done => return $crate::host::Event::Done,
+            $crate::host::Event::Failed(error) => return $crate::host::Event::Failed(error),
+            $crate::host::Event::Pending => return $crate::host::Event::Pending,
+        }
+    };
+}
+
+/// `?` for [`Stage::pull`]: returns from the caller with `Event::Failed`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! or_fail {
+    ($result:expr) => {
+        match $result {
+            Ok(value) => value,
+            Err(error) => return $crate::host::Event::Failed(error),
+        }
+    };
+}
+
+/// One running operator. It owns the stages before it, so dropping it cancels them.
+///
+/// After it has reported `Done` or a failure, from either method, neither is called again.
+pub trait Stage: Send + 'static {
+    /// What it emits.
+    type Out;
+
+    /// Asks for the next event. This is the only demand there is.
+    ///
+    /// A stage that can emit without end and without pulling must [`Cx::spend`] on each element.
+    fn pull(&mut self, cx: &mut Cx) -> Event<Self::Out>;
+
+    /// Advances calls, timers and buffers without emitting, then does the same upstream.
+    ///
+    /// The island calls it before every wait, so `pull` never has to. An error is a failure
+    /// that travels down without demand.
+    fn progress(&mut self, cx: &mut Cx) -> Result<(), Error>;
+}
+
+/// The stages before this one.
+pub struct Upstream<T>(Box<dyn Stage<Out = T>>);
+
+impl<T: 'static> Upstream<T> {
+    /// Erases a stage's type.
+    pub fn new(stage: impl Stage<Out = T>) -> Self {
+        Self(Box::new(stage))
+    }
+
+    /// An input that has completed.
+    pub fn finished() -> Self {
+        Self::new(Finished(PhantomData))
+    }
+
+    /// See [`Stage::pull`].
+    #[inline(always)]
+    pub fn pull(&mut self, cx: &mut Cx) -> Event<T> {
+        self.0.pull(cx)
+    }
+
+    /// See [`Stage::progress`].
+    pub fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
+        self.0.progress(cx)
+    }
+
+    /// Drops the stages and answers `Done` from now on.
+    ///
+    /// A stage that outlives its input calls this as soon as the input ends or is not needed.
+    pub fn cancel(&mut self) {
+        *self = Self::finished();
+    }
+}
+
+struct Finished<T>(PhantomData<fn() -> T>);
+
+impl<T: 'static> Stage for Finished<T> {
+    type Out = T;
+
+    fn pull(&mut self, _: &mut Cx) -> Event<T> {
+        Event::Done
+    }
+
+    fn progress(&mut self, _: &mut Cx) -> Result<(), Error> {
+        Ok(())
+    }
+}

@@ -1,0 +1,128 @@
+//! Sinks that hand each element to a closure.
+
+use std::sync::Arc;
+
+use crate::blueprint::{Extract, Node};
+use crate::runtime::{Cx, Event, Guard, Stage, Upstream};
+use crate::{Error, Sink};
+
+const RESULT_IS_LOST: &str =
+    "its result would be lost in a crash; write to a topic, or use `Sink::for_each`";
+
+impl<T: Send + 'static> Sink<T> {
+    /// Discards every element.
+    ///
+    /// - **Barrier:** passes.
+    pub fn ignore() -> Self {
+        Self::folding(fold("ignore", || (), |(), _: T| ()))
+    }
+
+    /// Calls `f` on every element. It must not block.
+    ///
+    /// - **Barrier:** passes. After a crash, `f` may see an element again.
+    ///
+    /// ```
+    /// # use millstream_core::{Sink, Source};
+    /// # #[tokio::main] async fn main() -> Result<(), millstream_core::Error> {
+    /// Source::from_iter(1..=3).run_with(Sink::for_each(|n| println!("{n}"))).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn for_each(f: impl Fn(T) + Send + Sync + 'static) -> Self {
+        Self::folding(fold("for_each", || (), move |(), element| f(element)))
+    }
+}
+
+impl<T: Send + 'static> Sink<T, u64> {
+    /// Counts the elements.
+    ///
+    /// - **Barrier:** refused in a durable pipeline.
+    pub fn count() -> Self {
+        let node = fold("count", || 0, |count: u64, _: T| count + 1);
+        Self::folding(node.refused_when_durable(RESULT_IS_LOST))
+    }
+}
+
+impl<T: Send + 'static> Sink<T, Vec<T>> {
+    /// Gathers the elements in memory, so the stream must be finite.
+    ///
+    /// - **Barrier:** refused in a durable pipeline.
+    pub fn collect() -> Self {
+        let node = fold("collect", Vec::new, |mut elements, element: T| {
+            elements.push(element);
+            elements
+        });
+        Self::folding(node.refused_when_durable(RESULT_IS_LOST))
+    }
+}
+
+impl<T: Send + 'static, R: Send + 'static> Sink<T, R> {
+    /// Combines the elements into one result, starting each run from a clone of `initial`.
+    ///
+    /// - **Barrier:** refused in a durable pipeline.
+    ///
+    /// ```
+    /// # use millstream_core::{Sink, Source};
+    /// # #[tokio::main] async fn main() -> Result<(), millstream_core::Error> {
+    /// assert_eq!(Source::from_iter(1..=4).run_with(Sink::fold(1, |a, n| a * n)).await?, 24);
+    /// # Ok(()) }
+    /// ```
+    pub fn fold(initial: R, f: impl Fn(R, T) -> R + Send + Sync + 'static) -> Self
+    where
+        R: Clone + Sync,
+    {
+        Self::folding(fold("fold", move || initial.clone(), f).refused_when_durable(RESULT_IS_LOST))
+    }
+
+    fn folding(node: Node) -> Self {
+        Sink::of_node(node, Extract::of(0), Extract::unit())
+    }
+}
+
+fn fold<T: 'static, R: Send + 'static>(
+    operator: &'static str,
+    initial: impl Fn() -> R + Send + Sync + 'static,
+    f: impl Fn(R, T) -> R + Send + Sync + 'static,
+) -> Node {
+    let f = Arc::new(f);
+    Node::sink(operator, move |upstream, guard| Fold {
+        upstream,
+        f: f.clone(),
+        result: Some(initial()),
+        guard,
+    })
+}
+
+struct Fold<T, R, F> {
+    upstream: Upstream<T>,
+    f: Arc<F>,
+    result: Option<R>,
+    guard: Guard,
+}
+
+impl<T: 'static, R: Send + 'static, F: Fn(R, T) -> R + Send + Sync + 'static> Stage
+    for Fold<T, R, F>
+{
+    type Out = R;
+
+    fn pull(&mut self, cx: &mut Cx) -> Event<R> {
+        let Some(mut result) = self.result.take() else { return Event::Done };
+        let event = loop {
+            match self.upstream.pull(cx) {
+                Event::Element(element) => {
+                    result = or_fail!(self.guard.call(cx, || (self.f)(result, element)));
+                }
+                Event::Watermark(_) => {}
+                Event::Barrier(barrier) => break Event::Barrier(barrier),
+                Event::Pending => break Event::Pending,
+                Event::Done => return Event::Element(result),
+                Event::Failed(error) => return Event::Failed(error),
+            }
+        };
+        self.result = Some(result);
+        event
+    }
+
+    fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
+        self.upstream.progress(cx)
+    }
+}

@@ -1,0 +1,3 @@
+//! Sinks that need no log.
+
+mod fold;

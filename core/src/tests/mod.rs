@@ -1,0 +1,2 @@
+mod scripted;
+mod spine;
