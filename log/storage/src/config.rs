@@ -48,7 +48,7 @@ pub struct LogConfig {
     pub max_compaction_lag_ms: u64,
     /// `min.cleanable.dirty.ratio`: compaction waits until this share of the bytes is new to it.
     pub min_cleanable_dirty_ratio: f64,
-    /// Memory for one compaction's keys, at 25 to 60 bytes each. More keys take more passes.
+    /// Memory for one compaction's keys, at 45 to 90 bytes each. More keys take more passes.
     pub max_key_map_bytes: usize,
     /// The most that a stored batch may expand to, when compacting or searching by time.
     pub max_decompressed_bytes: usize,

@@ -43,5 +43,6 @@ pub use config::{CleanupPolicy, LogConfig};
 pub use disk::{Disk, MemoryDisk, OsDisk, read_file, replace_file};
 pub use error::{Refusal, StorageError};
 pub use log::{Appended, Fetched, PartitionLog, ReadPlan, ReadRequest};
+pub use log::{Compacted, CompactionBounds, CompactionOutcome, CompactionPlan};
 pub use log::{SyncOutcome, SyncTicket, TimeSearch, TimedOffset};
 pub use producers::{AbortedTransaction, ActiveProducer};

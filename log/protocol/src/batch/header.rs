@@ -20,6 +20,7 @@ const COMPRESSION_MASK: u16 = 0b111;
 pub(super) const LOG_APPEND_TIME: u16 = 1 << 3;
 pub(super) const TRANSACTIONAL: u16 = 1 << 4;
 pub(super) const CONTROL: u16 = 1 << 5;
+pub(super) const DELETE_HORIZON: u16 = 1 << 6;
 
 /// Who wrote a batch, and where it falls in that producer's order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -195,6 +196,11 @@ impl BatchHeader {
     /// Whether the batch holds a marker, which readers do not hand to applications.
     pub fn is_control(&self) -> bool {
         self.flags & CONTROL != 0
+    }
+
+    /// When compaction may remove the batch's tombstones or its marker, if it has decided.
+    pub fn delete_horizon(&self) -> Option<i64> {
+        (self.flags & DELETE_HORIZON != 0).then_some(self.base_timestamp)
     }
 
     /// How the records are compressed.

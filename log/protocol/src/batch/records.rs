@@ -1,6 +1,6 @@
 //! Reads the records of a batch without copying them.
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
 use super::{BatchError, BatchHeader, varint};
 use crate::Offset;
@@ -77,6 +77,19 @@ impl RecordRef<'_> {
     #[inline]
     pub fn share(&self, part: &[u8]) -> Bytes {
         self.buffer.slice_ref(part)
+    }
+
+    /// Encodes the record again, for a batch with another base timestamp.
+    pub(super) fn write_counted_from(&self, base_timestamp: i64, output: &mut Vec<u8>) {
+        let mut rest = self.encoded;
+        let _length = varint::read(&mut rest);
+        let attributes = rest.get_u8();
+        let _old_delta = varint::read(&mut rest);
+        let delta = self.timestamp.wrapping_sub(base_timestamp);
+        varint::write(output, (1 + varint::size(delta) + rest.len()) as i64);
+        output.push(attributes);
+        varint::write(output, delta);
+        output.extend_from_slice(rest);
     }
 }
 

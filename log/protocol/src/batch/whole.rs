@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use bytes::Bytes;
 
-use super::header::LOG_APPEND_TIME;
+use super::header::{DELETE_HORIZON, LOG_APPEND_TIME};
 use super::{BatchError, BatchHeader, BatchProducer, Compression, HEADER_BYTES, STAMP_BYTES};
 use super::{RecordRef, Records};
 use crate::{LeaderEpoch, Offset};
@@ -114,6 +114,8 @@ impl Batch {
     fn validate_produced_header(&self) -> Result<(), &'static str> {
         if self.is_control() {
             Err("clients may not write control batches")
+        } else if self.delete_horizon().is_some() {
+            Err("clients may not set a delete horizon")
         } else if self.record_count != self.last_offset_delta + 1 {
             Err("its record count does not match its range of offsets")
         } else if self.producer.is_some() && self.last_sequence().is_none() {
@@ -182,6 +184,22 @@ impl Batch {
             return Ok(self.emptied());
         }
         Ok(Self::encode(header, buffer))
+    }
+
+    /// A copy with a [`delete_horizon`](BatchHeader::delete_horizon). As in Kafka, it takes the
+    /// place of the timestamp from which the records' own are counted.
+    pub fn with_delete_horizon(
+        &self,
+        horizon: i64,
+        max_decompressed_bytes: usize,
+    ) -> Result<Batch, BatchError> {
+        let mut buffer = vec![0; HEADER_BYTES];
+        let mut records = self.records(max_decompressed_bytes)?;
+        while let Some(record) = records.next() {
+            record?.write_counted_from(horizon, &mut buffer);
+        }
+        let flags = self.flags | DELETE_HORIZON;
+        Ok(Self::encode(BatchHeader { flags, base_timestamp: horizon, ..self.header }, buffer))
     }
 
     /// The header alone, which keeps the producer's epoch and sequence in a compacted log.

@@ -1,6 +1,7 @@
 //! One partition's log: its state and what can be asked of it without I/O.
 
 mod append;
+mod compaction;
 mod manifest;
 mod read;
 mod recovery;
@@ -17,6 +18,7 @@ use millstream_protocol::batch::BatchProducer;
 use millstream_protocol::{LeaderEpoch, Offset, ProducerId};
 
 pub use append::Appended;
+pub use compaction::{Compacted, CompactionBounds, CompactionOutcome, CompactionPlan};
 pub use read::{Fetched, ReadPlan, ReadRequest};
 pub use sync::{SyncOutcome, SyncTicket};
 pub use time_search::{TimeSearch, TimedOffset};

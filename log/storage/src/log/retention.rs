@@ -83,9 +83,7 @@ impl PartitionLog {
         while let Some(view) =
             self.closed.pop_front_if(|view| view.summary.next_offset <= start_offset)
         {
-            view.segment.retire();
-            self.durability.trimmed.push(view.segment);
-            self.durability.note_change();
+            self.durability.remove_with_next_sync(view.segment);
         }
     }
 }

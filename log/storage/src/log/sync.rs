@@ -33,8 +33,8 @@ pub(super) struct Durability {
     checkpoint_end: u64,
     checkpoint_bytes: u64,
     index_end: u64,
-    /// Segments below the start offset, to be removed once that offset is durable.
-    pub(super) trimmed: Vec<Arc<Segment>>,
+    /// Trimmed and replaced segments, to be removed once the start offset is durable.
+    obsolete: Vec<Arc<Segment>>,
 }
 
 impl Durability {
@@ -46,6 +46,12 @@ impl Durability {
 
     pub(super) fn note_change(&mut self) {
         self.changes += 1;
+    }
+
+    pub(super) fn remove_with_next_sync(&mut self, segment: Arc<Segment>) {
+        segment.retire();
+        self.obsolete.push(segment);
+        self.note_change();
     }
 
     /// Whether this process has synced the log, and so knows that what it read at first is durable.
@@ -71,7 +77,7 @@ pub struct SyncTicket {
     sync_entries: bool,
     checkpoint: Option<Vec<u8>>,
     index: Option<Vec<u8>>,
-    trimmed: Vec<Arc<Segment>>,
+    obsolete: Vec<Arc<Segment>>,
 }
 
 #[derive(Debug)]
@@ -91,7 +97,7 @@ impl SyncTicket {
         self.covered.summary.next_offset
     }
 
-    /// Waits for the disk, then removes the segments that were trimmed away.
+    /// Waits for the disk, then removes the segments that were trimmed or compacted away.
     pub fn run(self) -> SyncOutcome {
         SyncOutcome(self.sync().map(|()| self.covered))
     }
@@ -115,7 +121,7 @@ impl SyncTicket {
         if let Some(index) = self.index.as_ref().filter(|_| !self.segment.is_retired()) {
             file.directory.save_hint(&file.id.index_name(), index);
         }
-        self.trimmed.iter().for_each(|segment| segment.discard());
+        self.obsolete.iter().for_each(|segment| segment.discard());
         Ok(())
     }
 }
@@ -136,7 +142,7 @@ impl PartitionLog {
             sync_entries: !self.durability.entries_synced,
             checkpoint: self.checkpoint_if_due(),
             index: self.index_if_due(),
-            trimmed: std::mem::take(&mut self.durability.trimmed),
+            obsolete: std::mem::take(&mut self.durability.obsolete),
         })
     }
 
