@@ -1,1 +1,55 @@
 //! Millstream's Kafka-compatible broker.
+//!
+//! This crate is internal to Millstream: depend on `millstream` instead. What it stores is
+//! described in `docs/formats/broker.md`.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use millstream_broker::{Broker, BrokerConfig, ConnectionInfo};
+//! use millstream_protocol::messages::MetadataRequest;
+//! use millstream_protocol::{Call, Response};
+//! use millstream_storage::MemoryDisk;
+//! use tower::ServiceExt;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let broker = Broker::open(BrokerConfig::default(), Arc::new(MemoryDisk::new()), "/data").await?;
+//! let connection = broker.connect(ConnectionInfo::new("embedded", "this process"));
+//!
+//! let call = Call { version: 12, client_id: "docs".into(), request: MetadataRequest::default().into() };
+//! let Some(Response::Metadata(metadata)) = connection.oneshot(call).await? else { panic!() };
+//! assert_eq!(metadata.brokers.len(), 1);
+//!
+//! broker.shutdown().await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod api;
+mod broker;
+mod catalog;
+mod clock;
+mod config;
+mod connection;
+mod coordinator;
+mod error;
+mod fenced_disk;
+mod group;
+mod host;
+mod maintenance;
+mod net;
+mod node;
+mod partition;
+mod session;
+mod tasks;
+mod transaction;
+
+pub use broker::Broker;
+pub use clock::Clock;
+pub use config::{BrokerConfig, GroupConfig, NetworkConfig, TransactionConfig};
+pub use connection::Connection;
+pub use error::Error;
+pub use millstream_cluster::Limits;
+pub use net::Endpoint;
+pub use session::{ConnectionInfo, SessionId};

@@ -1,0 +1,18 @@
+//! AddOffsetsToTxn: enrols the partition that holds a group's offsets.
+
+use millstream_protocol::messages::*;
+
+use super::{Caller, wire};
+
+pub(super) async fn handle(
+    caller: &Caller<'_>,
+    request: AddOffsetsToTxnRequest,
+) -> AddOffsetsToTxnResponse {
+    let enrolled = async {
+        let producer = wire::producer(request.producer_id, request.producer_epoch)?;
+        let key = caller.node.groups.shard_for(&request.group_id).key();
+        caller.node.transactions.enrol(&request.transactional_id, producer, &[key], true).await
+    };
+    let error_code = wire::fencing(wire::code_of(enrolled.await), caller.version >= 2);
+    AddOffsetsToTxnResponse { error_code, ..Default::default() }
+}

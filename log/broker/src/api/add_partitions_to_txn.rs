@@ -1,0 +1,47 @@
+//! AddPartitionsToTxn: enrols all of the partitions, or none.
+
+use millstream_protocol::ErrorCode;
+use millstream_protocol::messages::*;
+
+use super::{Caller, wire};
+
+pub(super) async fn handle(
+    caller: &Caller<'_>,
+    request: AddPartitionsToTxnRequest,
+) -> AddPartitionsToTxnResponse {
+    let view = caller.node.catalog.view();
+    let key = |topic: &str, index: i32| {
+        view.writable_partition(topic, index)
+            .map(|partition| partition.key)
+            .map_err(|refusal| refusal.code)
+    };
+    let enrolled = async {
+        let topics = request.v3_and_below_topics.iter();
+        let keys =
+            topics.flat_map(|topic| topic.partitions.iter().map(|&index| key(&topic.name, index)));
+        let keys =
+            keys.collect::<Result<Vec<_>, _>>().map_err(|_| ErrorCode::OPERATION_NOT_ATTEMPTED)?;
+        let producer =
+            wire::producer(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch)?;
+        caller
+            .node
+            .transactions
+            .enrol(&request.v3_and_below_transactional_id, producer, &keys, true)
+            .await
+    };
+    let code = wire::fencing(wire::code_of(enrolled.await), caller.version >= 2);
+    let results = request.v3_and_below_topics.into_iter().map(
+        |AddPartitionsToTxnTopic { name, partitions }| {
+            let results =
+                partitions.into_iter().map(|partition_index| AddPartitionsToTxnPartitionResult {
+                    partition_index,
+                    partition_error_code: key(&name, partition_index).err().unwrap_or(code),
+                });
+            AddPartitionsToTxnTopicResult { results_by_partition: results.collect(), name }
+        },
+    );
+    AddPartitionsToTxnResponse {
+        results_by_topic_v3_and_below: results.collect(),
+        ..Default::default()
+    }
+}

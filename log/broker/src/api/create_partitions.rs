@@ -1,0 +1,28 @@
+//! CreatePartitions: grows topics.
+
+use millstream_protocol::messages::*;
+
+use super::Caller;
+use super::wire::{self, Repeats};
+
+pub(super) async fn handle(
+    caller: &Caller<'_>,
+    request: CreatePartitionsRequest,
+) -> CreatePartitionsResponse {
+    let repeats = Repeats::among(request.topics.iter().map(|topic| topic.name.clone()));
+    let mut results = Vec::new();
+    for CreatePartitionsTopic { name, count, assignments } in
+        wire::distinct(request.topics, |it| it.name.clone())
+    {
+        let grown = caller.node.catalog.change_unless(request.validate_only, |controller| {
+            repeats.check(&name)?;
+            let replicas = assignments.iter().flatten().map(|it| wire::node_ids(&it.broker_ids));
+            let assigned =
+                Some(replicas.collect::<Result<Vec<_>, _>>()?).filter(|it| !it.is_empty());
+            Ok((controller.add_partitions(&name, count, assigned)?, ()))
+        });
+        let (error_code, error_message) = wire::code_and_message(grown.await);
+        results.push(CreatePartitionsTopicResult { name, error_code, error_message });
+    }
+    CreatePartitionsResponse { results, ..Default::default() }
+}

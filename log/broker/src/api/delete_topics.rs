@@ -1,0 +1,43 @@
+//! DeleteTopics, by name or by id.
+
+use millstream_cluster::Refusal;
+use millstream_protocol::messages::*;
+use millstream_protocol::{ErrorCode, TopicId};
+
+use super::{Caller, wire};
+
+pub(super) async fn handle(
+    caller: &Caller<'_>,
+    request: DeleteTopicsRequest,
+) -> DeleteTopicsResponse {
+    let by_name = |name| DeleteTopicState { name: Some(name), ..Default::default() };
+    let asked = match caller.version {
+        ..6 => request.topic_names.into_iter().map(by_name).collect(),
+        _ => request.topics,
+    };
+    let mut responses = Vec::new();
+    for DeleteTopicState { mut name, mut topic_id } in
+        wire::distinct(asked, |it| (it.name.clone(), it.topic_id))
+    {
+        let deleted = caller.node.catalog.change(|controller| {
+            let metadata = controller.metadata;
+            let id = match (&name, topic_id.is_nil()) {
+                (Some(name), true) => {
+                    metadata.topic(name).ok_or_else(|| Refusal::unknown_topic(name))?.id
+                }
+                (None, false) => TopicId(topic_id),
+                _ => {
+                    return Err(Refusal::new(
+                        ErrorCode::INVALID_REQUEST,
+                        "give a topic's name or its id",
+                    ));
+                }
+            };
+            (name, topic_id) = (metadata.topic_by_id(id).map(|topic| topic.name.to_string()), id.0);
+            Ok((controller.delete_topic(id)?, ()))
+        });
+        let (error_code, error_message) = wire::code_and_message(deleted.await);
+        responses.push(DeletableTopicResult { name, topic_id, error_code, error_message });
+    }
+    DeleteTopicsResponse { responses, ..Default::default() }
+}

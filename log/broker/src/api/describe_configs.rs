@@ -1,0 +1,108 @@
+//! DescribeConfigs: each value in force, and where it comes from.
+
+use millstream_cluster::config::{
+    CONFIGS, ConfigDef, ConfigKind, ConfigLayers, ConfigLevel, ConfigSource,
+};
+use millstream_cluster::{ConfigScope, Metadata, Refusal};
+use millstream_protocol::ErrorCode;
+use millstream_protocol::messages::*;
+
+use super::{Caller, wire};
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+pub(super) async fn handle(
+    caller: &Caller<'_>,
+    mut request: DescribeConfigsRequest,
+) -> DescribeConfigsResponse {
+    let resources = std::mem::take(&mut request.resources);
+    let resources = wire::distinct(resources, |it| (it.resource_type, it.resource_name.clone()));
+    let results = resources.into_iter().map(|resource| {
+        let mut configs = Vec::new();
+        let described = describe(caller, &request, &resource).map(|found| configs = found);
+        let (error_code, error_message) = wire::code_and_message(described);
+        let DescribeConfigsResource { resource_type, resource_name, .. } = resource;
+        DescribeConfigsResult { error_code, error_message, resource_type, resource_name, configs }
+    });
+    DescribeConfigsResponse { results: results.collect(), ..Default::default() }
+}
+
+/// What a config request's resource type and name refer to.
+pub(super) fn scope(
+    caller: &Caller<'_>,
+    metadata: &Metadata,
+    kind: i8,
+    name: &str,
+) -> Result<ConfigScope, Refusal> {
+    let node_id = caller.node.config.node_id;
+    let message = match kind {
+        TOPIC => {
+            millstream_cluster::check_topic_name(name)?;
+            let topic = metadata.topic(name).ok_or_else(|| Refusal::unknown_topic(name))?;
+            return Ok(ConfigScope::Topic(topic.id));
+        }
+        BROKER if name.is_empty() => return Ok(ConfigScope::Cluster),
+        BROKER if name.parse() == Ok(node_id.0) => return Ok(ConfigScope::Node(node_id)),
+        BROKER => {
+            format!("this is broker {node_id}; name it, or no broker for the defaults of all")
+        }
+        _ => format!("resource type {kind} has no configs; topics and brokers have"),
+    };
+    Err(Refusal::new(ErrorCode::INVALID_REQUEST, message))
+}
+
+fn describe(
+    caller: &Caller<'_>,
+    request: &DescribeConfigsRequest,
+    resource: &DescribeConfigsResource,
+) -> Result<Vec<DescribeConfigsResourceResult>, Refusal> {
+    let view = caller.node.catalog.view();
+    let defaults = caller.node.catalog.defaults(&view.metadata);
+    let scope = scope(caller, &view.metadata, resource.resource_type, &resource.resource_name)?;
+    let (level, layers) = match scope {
+        ConfigScope::Topic(_) => {
+            (ConfigLevel::Topic, ConfigLayers { topic: view.metadata.configs(scope), ..defaults })
+        }
+        ConfigScope::Node(_) => (ConfigLevel::Broker, defaults),
+        ConfigScope::Cluster => (ConfigLevel::Broker, ConfigLayers { node: None, ..defaults }),
+    };
+    let keys = resource.configuration_keys.as_deref().unwrap_or_default();
+    let entry = |def: &'static ConfigDef| {
+        let name =
+            def.name(level).filter(|name| keys.is_empty() || keys.iter().any(|key| key == name))?;
+        let set = layers.value(def);
+        // As in Kafka, the cluster's description lists only what was set on it.
+        if scope == ConfigScope::Cluster && set.source != ConfigSource::Cluster {
+            return None;
+        }
+        let synonyms = layers.values(def).filter(|_| request.include_synonyms).map(|set| {
+            DescribeConfigsSynonym {
+                name: set.name.into(),
+                value: Some(set.value.into()),
+                source: set.source as i8,
+            }
+        });
+        Some(DescribeConfigsResourceResult {
+            name: name.into(),
+            value: Some(set.value.into()),
+            config_source: set.source as i8,
+            synonyms: synonyms.collect(),
+            config_type: wire_type(def.kind),
+            documentation: request.include_documentation.then(|| def.doc.into()),
+            ..Default::default()
+        })
+    };
+    Ok(CONFIGS.iter().filter_map(entry).collect())
+}
+
+fn wire_type(kind: ConfigKind) -> i8 {
+    match kind {
+        ConfigKind::Boolean => 1,
+        ConfigKind::Choice(_) => 2,
+        ConfigKind::Int(_) => 3,
+        ConfigKind::Long(_) => 5,
+        ConfigKind::Ratio => 6,
+        ConfigKind::List(_) => 7,
+    }
+}

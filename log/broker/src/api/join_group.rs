@@ -1,0 +1,61 @@
+//! JoinGroup.
+
+use millstream_protocol::ErrorCode;
+use millstream_protocol::messages::*;
+use uuid::Uuid;
+
+use super::{Caller, wire};
+use crate::coordinator::MAX_NAME_BYTES;
+use crate::group::{Join, MemberProfile, Reply};
+
+pub(super) async fn handle(caller: &Caller<'_>, request: JoinGroupRequest) -> JoinGroupResponse {
+    let member_id = request.member_id.clone();
+    let mut response = join(caller, request).await.unwrap_or_else(|error_code| JoinGroupResponse {
+        error_code,
+        member_id,
+        ..Default::default()
+    });
+    if response.error_code.is_error() && caller.version >= 7 {
+        response.protocol_name = None;
+    }
+    response
+}
+
+async fn join(
+    caller: &Caller<'_>,
+    request: JoinGroupRequest,
+) -> Result<JoinGroupResponse, ErrorCode> {
+    let group_id = wire::group_id(&request.group_id)?;
+    let name = request.group_instance_id.as_deref().unwrap_or(&caller.client_id);
+    if name.len() > MAX_NAME_BYTES {
+        return Err(ErrorCode::INVALID_REQUEST);
+    }
+    let protocols = request.protocols.into_iter().map(|it| (it.name, it.metadata.to_vec()));
+    let join = Join {
+        version: caller.version,
+        member_id: request.member_id,
+        fresh_id: format!("{name}-{}", Uuid::new_v4()),
+        protocol_type: request.protocol_type,
+        reason: request.reason,
+        profile: MemberProfile {
+            instance_id: request.group_instance_id,
+            client_id: caller.client_id.clone(),
+            client_host: caller.connection.peer.clone(),
+            session: caller.connection.session,
+            session_timeout_ms: request.session_timeout_ms,
+            rebalance_timeout_ms: match request.rebalance_timeout_ms {
+                ..0 => request.session_timeout_ms,
+                given => given,
+            },
+            protocols: protocols.collect(),
+            assignment: Vec::new(),
+        },
+    };
+    let reply = caller.node.groups.shard_for(group_id).ask(|groups, ticket, out| {
+        groups.check_room_for(group_id)?;
+        groups.with_classic(group_id, |group, config| group.join(join, ticket, config, out));
+        Ok(())
+    });
+    let Reply::Join(response) = reply.await? else { unreachable!("a join is answered as one") };
+    Ok(response)
+}

@@ -1,0 +1,33 @@
+//! ListGroups.
+
+use millstream_protocol::messages::*;
+
+use super::Caller;
+
+const CLASSIC: &str = "classic";
+
+pub(super) async fn handle(caller: &Caller<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
+    let listed = caller.node.groups.gather(|groups, _| {
+        let listed = groups.iter().map(|(id, group)| ListedGroup {
+            group_id: id.to_string(),
+            protocol_type: group.protocol_type().into(),
+            group_state: group.state_name().into(),
+            group_type: CLASSIC.into(),
+        });
+        listed.collect()
+    });
+    match listed.await {
+        Ok(mut groups) => {
+            groups.retain(|group| {
+                passes(&request.states_filter, &group.group_state)
+                    && passes(&request.types_filter, &group.group_type)
+            });
+            ListGroupsResponse { groups, ..Default::default() }
+        }
+        Err(error_code) => ListGroupsResponse { error_code, ..Default::default() },
+    }
+}
+
+fn passes(filter: &[String], value: &str) -> bool {
+    filter.is_empty() || filter.iter().any(|wanted| wanted.trim().eq_ignore_ascii_case(value))
+}

@@ -1,0 +1,114 @@
+//! One handler for each request type.
+
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
+mod alter_configs;
+mod api_versions;
+mod create_partitions;
+mod create_topics;
+mod delete_groups;
+mod delete_records;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_groups;
+mod describe_producers;
+mod describe_transactions;
+mod end_txn;
+mod fetch;
+mod find_coordinator;
+mod heartbeat;
+mod incremental_alter_configs;
+mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_groups;
+mod list_offsets;
+mod list_transactions;
+mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
+mod offset_for_leader_epoch;
+pub(crate) mod produce;
+mod sync_group;
+mod txn_offset_commit;
+mod wire;
+mod write_txn_markers;
+
+use std::io;
+use std::sync::Arc;
+
+use millstream_protocol::{ApiKey, ErrorCode, Request, Response};
+
+use crate::ConnectionInfo;
+use crate::node::Node;
+
+/// Who is asking, in which version, and of whom.
+pub(crate) struct Caller<'a> {
+    pub node: &'a Node,
+    pub connection: &'a ConnectionInfo,
+    pub version: i16,
+    pub client_id: Arc<str>,
+}
+
+/// Declares the handlers and the list of advertised APIs together, so that they cannot differ.
+macro_rules! handlers {
+    ($($api:ident => $handler:ident,)*) => {
+        /// Produce is served too, by the connection, in two steps.
+        const DISPATCHED: &[ApiKey] = &[$(ApiKey::$api),*];
+
+        pub(crate) async fn dispatch(caller: &Caller<'_>, request: Request) -> io::Result<Response> {
+            match request {
+                $(Request::$api(request) => Ok(Box::pin($handler::handle(caller, request)).await.into()),)*
+                other => unsupported_version(other.api_key(), caller.version),
+            }
+        }
+    };
+}
+
+handlers! {
+    Fetch => fetch,
+    ListOffsets => list_offsets,
+    Metadata => metadata,
+    OffsetCommit => offset_commit,
+    OffsetFetch => offset_fetch,
+    FindCoordinator => find_coordinator,
+    JoinGroup => join_group,
+    Heartbeat => heartbeat,
+    LeaveGroup => leave_group,
+    SyncGroup => sync_group,
+    DescribeGroups => describe_groups,
+    ListGroups => list_groups,
+    ApiVersions => api_versions,
+    CreateTopics => create_topics,
+    DeleteTopics => delete_topics,
+    DeleteRecords => delete_records,
+    InitProducerId => init_producer_id,
+    OffsetForLeaderEpoch => offset_for_leader_epoch,
+    AddPartitionsToTxn => add_partitions_to_txn,
+    AddOffsetsToTxn => add_offsets_to_txn,
+    EndTxn => end_txn,
+    WriteTxnMarkers => write_txn_markers,
+    TxnOffsetCommit => txn_offset_commit,
+    DescribeConfigs => describe_configs,
+    AlterConfigs => alter_configs,
+    CreatePartitions => create_partitions,
+    DeleteGroups => delete_groups,
+    IncrementalAlterConfigs => incremental_alter_configs,
+    OffsetDelete => offset_delete,
+    DescribeCluster => describe_cluster,
+    DescribeProducers => describe_producers,
+    DescribeTransactions => describe_transactions,
+    ListTransactions => list_transactions,
+}
+
+/// A client asks for ApiVersions before it knows what is served, so that one gets an answer, to be
+/// sent as version 0. Any other request ends its connection.
+pub(crate) fn unsupported_version(api_key: ApiKey, version: i16) -> io::Result<Response> {
+    if api_key == ApiKey::ApiVersions {
+        return Ok(api_versions::refusal(ErrorCode::UNSUPPORTED_VERSION).into());
+    }
+    let message = format!("version {version} of {api_key:?} is not served");
+    Err(io::Error::new(io::ErrorKind::Unsupported, message))
+}

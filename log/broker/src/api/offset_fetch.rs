@@ -1,0 +1,131 @@
+//! OffsetFetch.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use millstream_protocol::ErrorCode;
+use millstream_protocol::messages::*;
+
+use super::{Caller, wire};
+use crate::catalog::View;
+use crate::group::Groups;
+
+/// Partition numbers by topic name.
+type Wanted = BTreeMap<String, BTreeSet<i32>>;
+
+pub(super) async fn handle(
+    caller: &Caller<'_>,
+    request: OffsetFetchRequest,
+) -> OffsetFetchResponse {
+    if caller.version < 8 {
+        return fetch_one_group(caller, request).await;
+    }
+    let mut groups = Vec::new();
+    for group in wire::distinct(request.groups, |group| group.group_id.clone()) {
+        let asked = group
+            .topics
+            .map(|topics| wanted(topics.into_iter().map(|it| (it.name, it.partition_indexes))));
+        groups.push(fetch(caller, group.group_id, asked, request.require_stable).await);
+    }
+    OffsetFetchResponse { groups, ..Default::default() }
+}
+
+async fn fetch_one_group(caller: &Caller<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    let asked = request
+        .topics
+        .map(|topics| wanted(topics.into_iter().map(|it| (it.name, it.partition_indexes))));
+    let mut group = fetch(caller, request.group_id, asked.clone(), request.require_stable).await;
+    if group.error_code.is_error() && caller.version < 2 {
+        // This version has only the partitions' error codes, and silence would mean "no offset".
+        group.topics =
+            answer(asked.unwrap_or_default(), |_, index| no_offset(index, group.error_code));
+    }
+    let topics = group.topics.into_iter().map(|OffsetFetchResponseTopics { name, partitions }| {
+        let partitions = partitions.into_iter().map(|it| OffsetFetchResponsePartition {
+            partition_index: it.partition_index,
+            committed_offset: it.committed_offset,
+            committed_leader_epoch: it.committed_leader_epoch,
+            metadata: it.metadata,
+            error_code: it.error_code,
+        });
+        OffsetFetchResponseTopic { name, partitions: partitions.collect() }
+    });
+    OffsetFetchResponse {
+        topics: topics.collect(),
+        error_code: group.error_code,
+        ..Default::default()
+    }
+}
+
+async fn fetch(
+    caller: &Caller<'_>,
+    group_id: String,
+    asked: Option<Wanted>,
+    require_stable: bool,
+) -> OffsetFetchResponseGroup {
+    let view = caller.node.catalog.view();
+    let shard = caller.node.groups.shard_for(&group_id);
+    match shard.run(|groups, _| look_up(groups, &view, &group_id, asked, require_stable)).await {
+        Ok(topics) => OffsetFetchResponseGroup { group_id, topics, error_code: ErrorCode::NONE },
+        Err(error_code) => OffsetFetchResponseGroup { group_id, topics: Vec::new(), error_code },
+    }
+}
+
+fn look_up(
+    groups: &Groups,
+    view: &View,
+    group_id: &str,
+    asked: Option<Wanted>,
+    require_stable: bool,
+) -> Vec<OffsetFetchResponseTopics> {
+    let offsets = groups.offsets(group_id);
+    let unstable =
+        if require_stable { groups.unstable_partitions(group_id) } else { BTreeSet::new() };
+    let asked = asked.unwrap_or_else(|| {
+        let keys = offsets.into_iter().flat_map(|offsets| offsets.keys()).chain(&unstable);
+        let names =
+            keys.filter_map(|key| view.partition_by_key(*key)).map(|partition| &partition.name);
+        wanted(names.map(|name| (name.topic.to_string(), vec![name.partition.0 as i32])))
+    });
+    answer(asked, |topic, partition_index| {
+        let key = view.partition(topic, partition_index).ok().map(|partition| partition.key);
+        if key.is_some_and(|key| unstable.contains(&key)) {
+            return no_offset(partition_index, ErrorCode::UNSTABLE_OFFSET_COMMIT);
+        }
+        match key.and_then(|key| offsets?.get(&key)) {
+            Some(committed) => OffsetFetchResponsePartitions {
+                partition_index,
+                committed_offset: committed.offset,
+                committed_leader_epoch: wire::epoch_or_unknown(committed.leader_epoch),
+                metadata: Some(committed.metadata.clone()),
+                error_code: ErrorCode::NONE,
+            },
+            None => no_offset(partition_index, ErrorCode::NONE),
+        }
+    })
+}
+
+fn wanted(topics: impl Iterator<Item = (String, Vec<i32>)>) -> Wanted {
+    let mut wanted = Wanted::new();
+    topics.for_each(|(name, partitions)| wanted.entry(name).or_default().extend(partitions));
+    wanted
+}
+
+fn answer(
+    asked: Wanted,
+    partition: impl Fn(&str, i32) -> OffsetFetchResponsePartitions,
+) -> Vec<OffsetFetchResponseTopics> {
+    let topic = |(name, indexes): (String, BTreeSet<i32>)| OffsetFetchResponseTopics {
+        partitions: indexes.into_iter().map(|index| partition(&name, index)).collect(),
+        name,
+    };
+    asked.into_iter().map(topic).collect()
+}
+
+fn no_offset(partition_index: i32, error_code: ErrorCode) -> OffsetFetchResponsePartitions {
+    OffsetFetchResponsePartitions {
+        partition_index,
+        committed_offset: -1,
+        error_code,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,154 @@
+//! The settings that a broker starts with.
+
+use std::time::Duration;
+
+use millstream_cluster::Limits;
+use millstream_cluster::config::ConfigMap;
+use millstream_protocol::NodeId;
+
+use crate::Clock;
+
+const MIB: usize = 1 << 20;
+const SEVEN_DAYS: Duration = Duration::from_hours(7 * 24);
+
+/// The settings that a broker starts with.
+#[derive(Clone, Debug)]
+pub struct BrokerConfig {
+    /// This node's id in a new directory. An existing directory must agree. Default 1.
+    pub node_id: NodeId,
+    /// This node's failure domain.
+    pub rack: Option<String>,
+    /// Broker-wide configs under Kafka's names, such as `auto.create.topics.enable` and
+    /// `log.retention.ms`. Values set at run time override them.
+    pub defaults: ConfigMap,
+    /// How many partitions there may be.
+    pub limits: Limits,
+    /// The partition count of each internal topic in a new directory. Default 4.
+    pub internal_partitions: u16,
+    /// The most threads that fsync at once, and the most that do other disk work. Default 16.
+    pub max_io_threads: usize,
+    /// The most bytes that a produced batch may decompress to. Default 128 MiB.
+    pub max_decompressed_bytes: usize,
+    /// The most record bytes in one fetch response, bar an oversized first batch. Default 55 MiB.
+    pub max_fetch_bytes: usize,
+    /// How often retention, compaction and expiry run. Default 5 minutes.
+    pub maintenance_interval: Duration,
+    /// How long shutdown goes on with maintenance that is due, so that a directory which is only
+    /// ever opened briefly still gets it done. Default 250 ms.
+    pub shutdown_maintenance_budget: Duration,
+    /// How long a partition remembers an idle producer's sequence numbers. Default 1 day.
+    pub producer_id_expiration: Duration,
+    /// Limits on connections.
+    pub network: NetworkConfig,
+    /// Settings of consumer groups.
+    pub groups: GroupConfig,
+    /// Settings of transactions.
+    pub transactions: TransactionConfig,
+    /// The source of time.
+    pub clock: Clock,
+}
+
+/// Limits on connections.
+#[derive(Clone, Copy, Debug)]
+pub struct NetworkConfig {
+    /// The largest request. A larger one closes its connection. Default 100 MiB.
+    pub max_request_bytes: usize,
+    /// The most unanswered requests on a connection, past which it is not read. Default 64.
+    pub max_in_flight_requests: usize,
+    /// The most bytes of unanswered requests on a connection, bar the last. Default 64 MiB.
+    pub max_in_flight_bytes: usize,
+    /// The most TCP connections of all listeners. Further ones are closed. Default 10,000.
+    pub max_connections: usize,
+    /// How long a TCP peer may neither send nor receive while the broker owes it nothing, or has
+    /// something to send. Default 10 minutes.
+    pub idle_timeout: Duration,
+}
+
+/// Settings of consumer groups.
+#[derive(Clone, Copy, Debug)]
+pub struct GroupConfig {
+    /// How long the first rebalance of an empty group waits for more members. Default 0.
+    pub initial_rebalance_delay: Duration,
+    /// The shortest session timeout that a member may ask for. Default 100 ms.
+    pub min_session_timeout: Duration,
+    /// The longest session timeout that a member may ask for. Default 30 minutes.
+    pub max_session_timeout: Duration,
+    /// How long offsets outlive their use. Those committed in a session never expire, because an
+    /// embedded log may lie unopened for any time. Default 7 days.
+    pub offsets_retention: Duration,
+    /// The most bytes of metadata with a committed offset. Default 4,096.
+    pub max_offset_metadata_bytes: usize,
+    /// The most members in a group. Default 10,000.
+    pub max_members: usize,
+    /// The most groups in each partition of `__consumer_offsets`. Default 100,000.
+    pub max_groups_per_partition: usize,
+}
+
+/// Settings of transactions.
+#[derive(Clone, Copy, Debug)]
+pub struct TransactionConfig {
+    /// The longest transaction timeout that a producer may ask for. Default 15 minutes.
+    pub max_timeout: Duration,
+    /// How long an unused transactional id is remembered. Default 7 days.
+    pub id_expiration: Duration,
+    /// The most transactional ids in each partition of `__transaction_state`. Default 250,000.
+    pub max_ids_per_partition: usize,
+}
+
+impl Default for BrokerConfig {
+    fn default() -> Self {
+        Self {
+            node_id: NodeId(1),
+            rack: None,
+            defaults: ConfigMap::new(),
+            limits: Limits::default(),
+            internal_partitions: 4,
+            max_io_threads: 16,
+            max_decompressed_bytes: 128 * MIB,
+            max_fetch_bytes: 55 * MIB,
+            maintenance_interval: Duration::from_mins(5),
+            shutdown_maintenance_budget: Duration::from_millis(250),
+            producer_id_expiration: Duration::from_hours(24),
+            network: NetworkConfig::default(),
+            groups: GroupConfig::default(),
+            transactions: TransactionConfig::default(),
+            clock: Clock::system(),
+        }
+    }
+}
+
+impl Default for NetworkConfig {
+    fn default() -> Self {
+        Self {
+            max_request_bytes: 100 * MIB,
+            max_in_flight_requests: 64,
+            max_in_flight_bytes: 64 * MIB,
+            max_connections: 10_000,
+            idle_timeout: Duration::from_mins(10),
+        }
+    }
+}
+
+impl Default for GroupConfig {
+    fn default() -> Self {
+        Self {
+            initial_rebalance_delay: Duration::ZERO,
+            min_session_timeout: Duration::from_millis(100),
+            max_session_timeout: Duration::from_mins(30),
+            offsets_retention: SEVEN_DAYS,
+            max_offset_metadata_bytes: 4096,
+            max_members: 10_000,
+            max_groups_per_partition: 100_000,
+        }
+    }
+}
+
+impl Default for TransactionConfig {
+    fn default() -> Self {
+        Self {
+            max_timeout: Duration::from_mins(15),
+            id_expiration: SEVEN_DAYS,
+            max_ids_per_partition: 250_000,
+        }
+    }
+}

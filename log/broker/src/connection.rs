@@ -1,0 +1,122 @@
+//! A connection as a service, and the order in which its calls take effect.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+
+use futures::FutureExt;
+use futures::future::{self, BoxFuture};
+use millstream_protocol::{Call, Request, Response};
+use tokio::sync::{Mutex, RwLock};
+use tokio::task::coop;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::ConnectionInfo;
+use crate::api::{self, Caller};
+use crate::node::Node;
+
+type Answer = io::Result<Option<Response>>;
+
+/// A connection to a [`Broker`](crate::Broker), as a `tower::Service`.
+///
+/// Calls take effect in the order they are made, whether or not their futures are polled. A
+/// produce is appended while earlier ones await their fsync; any other call waits until all before
+/// it are answered. `None` answers a produce with `acks=0`. An error closes the connection.
+pub struct Connection(Arc<Shared>);
+
+struct Shared {
+    node: Arc<Node>,
+    info: ConnectionInfo,
+    /// Held while a call takes effect. It is fair, so it is granted in call order.
+    turn: Mutex<()>,
+    /// Shared by the produces that are not answered yet.
+    unanswered: RwLock<()>,
+    is_closed: AtomicBool,
+}
+
+impl Connection {
+    pub(crate) fn new(node: Arc<Node>, info: ConnectionInfo) -> Self {
+        let (turn, unanswered, is_closed) = Default::default();
+        Self(Arc::new(Shared { node, info, turn, unanswered, is_closed }))
+    }
+}
+
+impl tower::Service<Call> for Connection {
+    type Response = Option<Response>;
+    type Error = io::Error;
+    type Future = BoxFuture<'static, Answer>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(self.0.check_open())
+    }
+
+    fn call(&mut self, call: Call) -> Self::Future {
+        let tasks = &self.0.node.tasks;
+        let only_reads = matches!(call.request, Request::Fetch(_));
+        let shared = self.0.clone();
+        let mut answer = async move {
+            let answer = shared.answer(call).await;
+            answer.inspect_err(|_| shared.is_closed.store(true, Ordering::Relaxed))
+        }
+        .boxed();
+
+        // The first poll takes this call's place in line, and usually appends or reads right here,
+        // on the caller's thread.
+        if let Some(answer) = tasks.poll_once(&mut answer) {
+            return future::ready(answer).boxed();
+        }
+        // A task of its own finishes it, so that a caller who goes away leaves nothing half done.
+        let task = tasks.spawn(answer);
+        let joined = if only_reads {
+            AbortOnDropHandle::new(task).left_future()
+        } else {
+            task.right_future()
+        };
+        joined
+            .map(|joined| joined.map_err(io::Error::other)?.unwrap_or_else(|| Err(stopped())))
+            .boxed()
+    }
+}
+
+impl Shared {
+    fn check_open(&self) -> io::Result<()> {
+        if self.node.tasks.is_stopped() {
+            Err(stopped())
+        } else if self.is_closed.load(Ordering::Relaxed) {
+            Err(io::Error::new(
+                io::ErrorKind::BrokenPipe,
+                "an earlier request closed the connection",
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn answer(&self, Call { version, client_id, request }: Call) -> Answer {
+        // A task that has used up its budget would be told to wait without being put in line.
+        let turn = coop::unconstrained(self.turn.lock()).await;
+        self.check_open()?;
+        let api_key = request.api_key();
+        if !api_key.versions().contains(&version) {
+            return api::unsupported_version(api_key, version).map(Some);
+        }
+        let caller = Caller { node: &self.node, connection: &self.info, version, client_id };
+        match request {
+            Request::Produce(request) => {
+                let _unanswered = self.unanswered.read().await;
+                let appended = api::produce::append(&caller, request).await?;
+                drop(turn);
+                Ok(appended.acknowledge().await.map(Response::from))
+            }
+            request => {
+                let _alone = self.unanswered.write().await;
+                api::dispatch(&caller, request).await.map(Some)
+            }
+        }
+    }
+}
+
+fn stopped() -> io::Error {
+    io::Error::new(io::ErrorKind::ConnectionAborted, "the broker has stopped")
+}

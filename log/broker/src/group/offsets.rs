@@ -1,0 +1,133 @@
+//! Committed offsets, plain and transactional.
+
+use std::collections::BTreeSet;
+
+use millstream_cluster::{Metadata, PartitionKey};
+use millstream_protocol::{ErrorCode, ProducerId};
+
+use super::classic::Claim;
+use super::machine::{Groups, Out};
+use super::records::{GroupId, GroupRecord, OffsetMap};
+use crate::clock::millis;
+
+impl Groups {
+    /// Commits `offsets`, or holds them for the open transaction of `producer`.
+    pub(crate) fn commit(
+        &mut self,
+        id: &str,
+        claim: Claim<'_>,
+        producer: Option<ProducerId>,
+        offsets: OffsetMap,
+        out: &mut Out,
+    ) -> Result<(), ErrorCode> {
+        self.check_room_for(id)?;
+        match self.classic_mut(id) {
+            Some(group) => group.check_commit(claim, producer.is_some(), out.now)?,
+            None if claim.generation >= 0 => return Err(ErrorCode::ILLEGAL_GENERATION),
+            None => {}
+        }
+        let id = GroupId::from(id);
+        match producer {
+            None => {
+                self.supersede_pending(&id, |key| offsets.contains_key(key), out);
+                store(&id, offsets, out);
+            }
+            Some(producer) => {
+                let mut held =
+                    self.pending.get(&(producer, id.clone())).cloned().unwrap_or_default();
+                held.extend(offsets);
+                out.records.push(GroupRecord::PendingOffsets(id, producer, Some(held)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies or drops the offsets of a transaction, all in one batch. Doing it twice is harmless.
+    pub(crate) fn end_transaction(&self, producer: ProducerId, commit: bool, out: &mut Out) {
+        let from_producer = self.pending.range((producer, GroupId::from(""))..);
+        for ((_, id), offsets) in from_producer.take_while(|((owner, _), _)| *owner == producer) {
+            if commit {
+                store(id, offsets.clone(), out);
+            }
+            out.records.push(GroupRecord::PendingOffsets(id.clone(), producer, None));
+        }
+    }
+
+    pub(crate) fn offsets(&self, id: &str) -> Option<&OffsetMap> {
+        self.groups.get(id).map(|group| &group.offsets)
+    }
+
+    /// The partitions whose offsets an open transaction may yet change.
+    pub(crate) fn unstable_partitions(&self, id: &str) -> BTreeSet<PartitionKey> {
+        let of_group = self.pending.iter().filter(|((_, group), _)| **group == *id);
+        of_group.flat_map(|(_, offsets)| offsets.keys().copied()).collect()
+    }
+
+    /// Deletes the offsets of `partitions`, given with their topics' names. Returns the topics
+    /// that were spared because the group still reads them.
+    pub(crate) fn delete_offsets(
+        &self,
+        id: &str,
+        partitions: &[(&str, PartitionKey)],
+        out: &mut Out,
+    ) -> Result<BTreeSet<String>, ErrorCode> {
+        let (id, group) = self.groups.get_key_value(id).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
+        let subscribed = group.classic.subscribed_topics().ok_or(ErrorCode::NON_EMPTY_GROUP)?;
+        let unread = partitions.iter().filter(|(topic, _)| !subscribed.contains(*topic));
+        let doomed: BTreeSet<_> = unread.map(|(_, key)| *key).collect();
+        self.supersede_pending(id, |key| doomed.contains(key), out);
+        let committed = doomed.into_iter().filter(|key| group.offsets.contains_key(key));
+        out.records.extend(committed.map(|key| GroupRecord::Offset(id.clone(), key, None)));
+        Ok(subscribed)
+    }
+
+    /// Removes offsets that are long unused or whose topic is gone, and groups left with nothing.
+    pub(crate) fn expire_offsets(&self, metadata: &Metadata, out: &mut Out) {
+        let cutoff = out.now.wall_ms.saturating_sub(millis(self.config.offsets_retention));
+        let in_transaction: BTreeSet<_> = self.pending.keys().map(|(_, id)| id).collect();
+        for (id, group) in self.groups.iter().filter(|(id, _)| !in_transaction.contains(id)) {
+            let is_empty = group.classic.is_unused();
+            let emptied_lately =
+                is_empty && group.stored.as_ref().is_some_and(|it| it.stored_ms > cutoff);
+            let subscribed = group.classic.subscribed_topics().filter(|_| !emptied_lately);
+            let mut kept = 0;
+            for (key, offset) in &group.offsets {
+                let is_expired = metadata.topic_by_id(key.topic).is_none_or(|topic| {
+                    let is_unread =
+                        subscribed.as_ref().is_some_and(|it| !it.contains(&*topic.name));
+                    is_unread && offset.expires && offset.committed_ms <= cutoff
+                });
+                if is_expired {
+                    out.records.push(GroupRecord::Offset(id.clone(), *key, None));
+                } else {
+                    kept += 1;
+                }
+            }
+            if kept == 0 && is_empty && group.stored.is_some() {
+                out.records.push(GroupRecord::ClassicGroup(id.clone(), None));
+            }
+        }
+    }
+
+    /// Takes partitions out of open transactions, so that a later change is not undone by an
+    /// earlier one committing.
+    pub(super) fn supersede_pending(
+        &self,
+        id: &GroupId,
+        is_superseded: impl Fn(&PartitionKey) -> bool,
+        out: &mut Out,
+    ) {
+        for ((producer, group), offsets) in &self.pending {
+            if group == id && offsets.keys().any(&is_superseded) {
+                let mut rest = offsets.clone();
+                rest.retain(|key, _| !is_superseded(key));
+                out.records.push(GroupRecord::PendingOffsets(id.clone(), *producer, Some(rest)));
+            }
+        }
+    }
+}
+
+fn store(id: &GroupId, offsets: OffsetMap, out: &mut Out) {
+    let record = |(key, offset)| GroupRecord::Offset(id.clone(), key, Some(offset));
+    out.records.extend(offsets.into_iter().map(record));
+}

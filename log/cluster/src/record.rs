@@ -1,0 +1,55 @@
+//! The records that change metadata. They are stored: see [`crate::versioned`] before editing.
+
+use std::sync::Arc;
+
+use millstream_protocol::{NodeId, ProducerId, TopicId};
+use serde::{Deserialize, Serialize};
+
+use crate::{Node, PartitionKey, PartitionState};
+
+/// Identifies a cluster for life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ClusterId(pub uuid::Uuid);
+
+/// What a config entry applies to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConfigScope {
+    /// Every node.
+    Cluster,
+    /// One node.
+    Node(NodeId),
+    /// One topic.
+    Topic(TopicId),
+}
+
+/// One change of metadata. The records of one command are stored and applied together.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MetadataRecord {
+    /// Begins a cluster.
+    Cluster(ClusterId),
+    /// Registers a node, or replaces its registration.
+    Node(Node),
+    /// Creates a topic, as yet without partitions.
+    Topic {
+        /// Its id.
+        id: TopicId,
+        /// Its name.
+        name: Arc<str>,
+    },
+    /// Replaces a partition's state, or adds the topic's next partition.
+    Partition(PartitionKey, PartitionState),
+    /// Deletes a topic with its partitions and configs.
+    RemoveTopic(TopicId),
+    /// Sets or removes one config entry.
+    Config {
+        /// What it applies to.
+        scope: ConfigScope,
+        /// Kafka's name for it.
+        name: String,
+        /// `None` removes the entry.
+        value: Option<String>,
+    },
+    /// Marks every producer id below this one as handed out.
+    NextProducerId(ProducerId),
+}
