@@ -20,6 +20,8 @@ mod error;
 mod header;
 mod marker;
 mod records;
+#[cfg(test)]
+mod tests;
 mod varint;
 mod whole;
 

@@ -96,6 +96,7 @@ impl PartitionLog {
         if file_size > header.synced_end
             || self.start_offset < header.log_start_offset
             || !obsolete.is_empty()
+            || self.has_unfinished_cut()?
         {
             self.repair(file_size)?;
             obsolete.into_iter().for_each(|name| self.directory.discard(name));
@@ -159,6 +160,15 @@ impl PartitionLog {
         file.write(0, &[&self.header(self.start_offset)])?;
         self.durability.note_change();
         self.sync().map(drop)
+    }
+
+    /// Whether a truncation may have died before its manifest was durable.
+    fn has_unfinished_cut(&self) -> Result<bool> {
+        let Some(last) = self.closed.back().filter(|_| self.tip.summary.is_empty()) else {
+            return Ok(false);
+        };
+        let path = &last.segment.file.path;
+        Ok(self.directory.disk.size(path).during("read", path)? > last.summary.end)
     }
 
     /// The segments and indexes that a crash left behind, or kept from being removed.
