@@ -16,7 +16,7 @@ use crate::frame::Framed;
 pub(crate) const MANIFEST: &str = "manifest";
 pub(crate) const CHECKPOINT: &str = "checkpoint";
 
-/// Names a segment. No two segments of a log ever share a serial number, so a position in a
+/// Names a segment. A new one gets a higher serial number than all present, so a position in a
 /// segment means the same batch for as long as the file exists.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SegmentId {

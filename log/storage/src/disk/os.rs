@@ -147,7 +147,10 @@ impl Disk for OsDisk {
         let Some(space) = measured else { return true };
         let total = space.f_blocks.saturating_mul(space.f_frsize);
         let reserved = (total / RESERVED_SHARE).min(MAX_RESERVED_BYTES);
-        let spare = space.f_bavail.saturating_mul(space.f_frsize).checked_sub(reserved + bytes);
+        let spare = space
+            .f_bavail
+            .saturating_mul(space.f_frsize)
+            .checked_sub(reserved.saturating_add(bytes));
         allowance.store((spare.unwrap_or(0) / 2).min(MAX_UNMEASURED_BYTES), Ordering::Relaxed);
         spare.is_some()
     }

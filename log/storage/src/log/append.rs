@@ -68,7 +68,9 @@ impl PartitionLog {
             return Err(Refusal::Overlap { offset, end }.into());
         }
         self.check_leader_epoch(batch)?;
-        self.write(batch, batch, batch.as_marker(), now_ms)
+        self.write(batch, batch, batch.as_marker(), now_ms)?;
+        self.note_first_batch(batch, true);
+        Ok(())
     }
 
     fn check_leader_epoch(&self, header: &BatchHeader) -> Result<(), Refusal> {

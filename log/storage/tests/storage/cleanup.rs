@@ -143,3 +143,33 @@ fn compaction_waits_for_its_lag_and_dirty_ratio_and_merges_segments() {
     assert_eq!([499, 500].map(|now_ms| compact(&mut log, now_ms)), [0, 1]);
     assert_eq!((stored_offsets(&log), log.segment_count()), (vec![1, 2, 3], 2));
 }
+
+#[test]
+fn a_transaction_that_was_compacted_away_is_not_reopened_by_a_truncation() {
+    let mut log = compacted_log(LogConfig { producer_expiry_ms: 0, ..LogConfig::default() });
+    append(&mut log, &entry("a", Some("1")).finish(Compression::None, producer(1, 0, 0), true))
+        .unwrap();
+    put_all(&mut log, &[("b", Some("1"))]);
+    append(&mut log, &marker(1, 0, Outcome::Commit, 0)).unwrap();
+    put_all(&mut log, &[("a", Some("2")), ("c", Some("1"))]);
+    log.set_config(LogConfig { segment_bytes: 1, ..log.config().clone() });
+    log.maintain(log.end_offset(), 0).unwrap();
+    compact(&mut log, 0);
+    compact(&mut log, 100);
+    log.truncate(Offset(4)).unwrap();
+    assert_eq!((stored_offsets(&log), log.last_stable_offset(Offset(4))), (vec![1, 3], Offset(4)));
+}
+
+#[test]
+fn a_pass_that_a_truncation_overtakes_is_dropped() {
+    let disk = MemoryDisk::new();
+    let mut log =
+        open(&disk, &LogConfig { cleanup_policy: CleanupPolicy::Compact, ..LogConfig::default() });
+    put_all(&mut log, &[("a", Some("1")), ("a", Some("2"))]);
+    let bounds =
+        CompactionBounds { last_stable_offset: Offset(2), cleaned_by_all_replicas: Offset(2) };
+    let outcome = log.plan_compaction(bounds, 0).unwrap().run(|| true);
+    log.truncate(Offset(1)).unwrap();
+    assert_eq!(log.finish_compaction(outcome).unwrap(), None);
+    assert_eq!((stored_offsets(&log), files(&disk, ".log").len()), (vec![0], 2));
+}

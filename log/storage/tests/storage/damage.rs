@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use millstream_protocol::Offset;
 use millstream_protocol::batch::Batch;
 use millstream_storage::{Disk, LogConfig, MemoryDisk, StorageError};
 
@@ -107,4 +108,41 @@ fn a_failed_sync_is_final_and_reopening_stores_what_it_dropped() {
 
     assert_eq!(open(&disk, &config()).synced_offset().0, 1);
     assert_eq!(stored_offsets(&open(&disk.crash(0), &config())), [0]);
+}
+
+#[test]
+fn a_whole_batch_behind_a_torn_one_never_comes_back() {
+    let (disk, mut log) = fresh();
+    for _ in 0..2 {
+        append(&mut log, &filler(100)).unwrap();
+    }
+    let path = &files(&disk, ".log")[0];
+    disk.flip_bit(path, (disk.size(path).unwrap() - 200) * 8).unwrap();
+    let mut log = open(&disk, &LogConfig::default());
+    assert_eq!(append(&mut log, &filler(100)).unwrap().base_offset, Offset(0));
+    assert_eq!(stored_offsets(&open(&disk, &config())), [0]);
+}
+
+#[test]
+fn an_append_that_fills_the_disk_gives_its_space_back() {
+    let (disk, mut log) = fresh();
+    append(&mut log, &filler(100)).unwrap();
+    let used = disk.used_bytes();
+    disk.set_capacity(Some(used + 500));
+    assert!(matches!(append(&mut log, &filler(1000)), Err(StorageError::DiskFull { .. })));
+    assert_eq!((disk.used_bytes(), log.end_offset()), (used, Offset(1)));
+}
+
+#[test]
+fn a_truncation_that_opening_finds_survives_a_power_cut() {
+    for (changes, seed) in (0..16).flat_map(|changes| (0..8).map(move |seed| (changes, seed))) {
+        let (disk, _) = written(true);
+        let mut log = open(&disk, &config());
+        disk.halt_after(changes);
+        let is_acknowledged = log.truncate(Offset(8)).is_ok();
+        disk.heal();
+        let end = open(&disk, &config()).end_offset();
+        assert!(end == Offset(8) || (end == Offset(9) && !is_acknowledged));
+        assert_eq!(open(&disk.crash(seed), &config()).end_offset(), end, "after {changes} changes");
+    }
 }

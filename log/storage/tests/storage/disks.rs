@@ -84,3 +84,9 @@ fn logs_are_appended_synced_and_read_at_once_with_few_descriptors() {
         assert_eq!(stored_offsets(&open(name)), (0..BATCHES).collect::<Vec<_>>());
     }
 }
+
+#[test]
+fn the_real_disk_knows_what_does_not_fit() {
+    let (root, disk) = (tempfile::tempdir().unwrap(), OsDisk::new());
+    assert_eq!([1, u64::MAX].map(|bytes| disk.has_room(root.path(), bytes)), [true, false]);
+}
