@@ -6,14 +6,21 @@
 mod runtime;
 #[macro_use]
 mod blueprint;
+mod bridges;
+mod custom;
 mod error;
 mod operators;
 mod sinks;
 mod sources;
+#[cfg(feature = "testkit")]
+pub mod testkit;
 
 pub use blueprint::{Flow, Pipeline, Sink, Source};
+pub use bridges::SourceStream;
+pub use custom::{BarrierRule, CustomStage, Emitter};
 pub use error::{BoxError, Error, ErrorKind, Origin};
-pub use runtime::{Running, Supervision};
+pub use operators::{Backoff, KillSwitch};
+pub use runtime::{Hold, Running, Supervision};
 
 /// What Millstream's other crates need to add stages and to run graphs on their own terms.
 /// The `millstream` crate does not export it.
@@ -24,8 +31,8 @@ pub mod host {
         source_from_node, source_with_handle,
     };
     pub use crate::runtime::{
-        Barrier, BarrierInjector, Barriers, Build, Cx, Event, Guard, Hosts, InputId, NO_TIME, Run,
-        Stage, Stamp, Upstream, start_hosted,
+        Barrier, BarrierInjector, Barriers, Build, Committer, Cx, Event, Guard, Hosts, InputId,
+        NO_TIME, Run, Stage, Stamp, Upstream, start_hosted,
     };
 }
 

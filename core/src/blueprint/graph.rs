@@ -100,6 +100,12 @@ impl Graph {
         base
     }
 
+    /// Presents an operator that was just added under the name of the one built from it.
+    pub(crate) fn rename_last(&mut self, operator: &'static str) {
+        let last = self.nodes.last_mut().and_then(|placed| Arc::get_mut(&mut placed.node));
+        last.expect("a node just added is not shared").operator = operator;
+    }
+
     pub(crate) fn name_unnamed(&mut self, name: &str) {
         let name: Arc<str> = name.into();
         for placed in &mut self.nodes {

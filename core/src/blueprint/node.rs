@@ -21,12 +21,13 @@ pub enum TimeEffect {
 
 /// One operator: facts that can be checked before it runs, and a factory for its stage.
 pub struct Node {
-    operator: &'static str,
+    pub(super) operator: &'static str,
     factory: Box<Factory>,
     pub(super) problem: Option<Error>,
     pub(super) refusal: Option<&'static str>,
     pub(super) commits_offsets: bool,
     pub(super) is_sink: bool,
+    pub(super) is_listed: bool,
     is_boundary: bool,
     time: TimeEffect,
     extension: Option<Arc<dyn Any + Send + Sync>>,
@@ -45,6 +46,7 @@ impl Node {
             refusal: None,
             commits_offsets: false,
             is_sink: false,
+            is_listed: true,
             is_boundary: false,
             time: TimeEffect::Keeps,
             extension: None,
@@ -61,6 +63,20 @@ impl Node {
             build.output(stage);
             Ok(())
         })
+    }
+
+    /// A source that has no offsets. Its stage must set the stamp and spend the budget.
+    pub(crate) fn source<S: Stage>(
+        operator: &'static str,
+        stage: impl Fn(&mut Build<'_>) -> Result<S, Error> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(operator, move |build| {
+            let stage = stage(build)?;
+            build.output(stage);
+            Ok(())
+        })
+        .refused_when_durable("it cannot be replayed from an offset; write it to a topic first")
+        .with_time(TimeEffect::Clears)
     }
 
     /// A node that ends a chain. See [`Build::sink`].
@@ -103,6 +119,13 @@ impl Node {
     #[must_use]
     pub fn boundary(mut self) -> Self {
         self.is_boundary = true;
+        self
+    }
+
+    /// Leaves a node that users did not write out of diagrams. It has at most one input.
+    #[must_use]
+    pub(crate) fn unlisted(mut self) -> Self {
+        self.is_listed = false;
         self
     }
 

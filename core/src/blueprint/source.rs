@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::{Chain, Extract, Fragment, Graph, Node, Pipeline, Port, Sink};
-use crate::Running;
+use crate::{Error, Running};
 
 /// A blueprint for a stream of `T`. Nothing happens until it is run, and it can be cloned and run
 /// any number of times.
@@ -68,6 +68,17 @@ impl<T: Send + 'static, M: Send + 'static> Source<T, M> {
     /// Starts a stream from this source into `sink`, on the current tokio runtime.
     pub fn run_with<R: Send + 'static, H: Send + 'static>(self, sink: Sink<T, R, H>) -> Running<R> {
         self.to(sink).run()
+    }
+
+    /// Starts a stream from this source into `sink`, and gives the sink's handle.
+    ///
+    /// # Errors
+    /// If the blueprint makes no sense, or can run only once and already has.
+    pub fn start_with<R: Send + 'static, H: Send + 'static>(
+        self,
+        sink: Sink<T, R, H>,
+    ) -> Result<(H, Running<R>), Error> {
+        self.to_with(sink, |_, handle| handle).start()
     }
 }
 

@@ -1,11 +1,12 @@
 //! Barriers are requested for a whole run, injected by its sources and counted at its sinks.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::Cx;
+use super::{Cx, Run};
 
 /// A point in a run's input. They are numbered from 1, and every source injects each in turn.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,9 +16,19 @@ pub struct Barrier(pub u64);
 #[derive(Default)]
 pub struct Barriers {
     requested: AtomicU64,
-    /// The last barrier each sink has seen; `None` once the sink has finished.
-    seen: Mutex<Vec<Option<Barrier>>>,
+    sinks: Mutex<Sinks>,
     reached: watch::Sender<Barrier>,
+    /// The last barrier each committer has committed; `None` once it is gone.
+    committed: Mutex<Vec<Option<Barrier>>>,
+    /// The barrier at which kill switches last agreed to stop.
+    pub(super) shutdown: Mutex<Barrier>,
+}
+
+#[derive(Default)]
+struct Sinks {
+    /// The last barrier each sink has seen; `None` once the sink has finished.
+    seen: Vec<Option<Barrier>>,
+    freezes: usize,
 }
 
 impl Barriers {
@@ -33,19 +44,79 @@ impl Barriers {
     }
 
     pub(super) fn add_sink(&self) -> usize {
-        let mut seen = self.seen.lock();
-        seen.push(Some(Barrier::default()));
-        seen.len() - 1
+        let mut sinks = self.sinks.lock();
+        sinks.seen.push(Some(Barrier::default()));
+        sinks.seen.len() - 1
     }
 
     pub(super) fn record(&self, sink: usize, barrier: Option<Barrier>) {
-        let mut seen = self.seen.lock();
-        seen[sink] = barrier;
+        self.update(|sinks| sinks.seen[sink] = barrier);
+    }
+
+    pub(crate) fn is_committed(&self, barrier: Barrier) -> bool {
+        self.committed.lock().iter().flatten().all(|&committed| committed >= barrier)
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Sinks)) {
+        let mut sinks = self.sinks.lock();
+        change(&mut sinks);
         // With no sink left nothing is reached, or a source that has yet to notice the
         // cancellation would commit what nobody processed.
-        if let Some(&slowest) = seen.iter().flatten().min() {
+        if let (Some(&slowest), 0) = (sinks.seen.iter().flatten().min(), sinks.freezes) {
             self.reached.send_if_modified(|reached| std::mem::replace(reached, slowest) != slowest);
         }
+    }
+}
+
+/// Something that commits offsets at barriers. A kill switch's shutdown waits for every one.
+///
+/// Once shutdown's barrier has passed, sources are no longer pulled and later barriers may never
+/// be reached. So commit each barrier as it is reached, whoever requested it, and do so from
+/// `progress` too. Dropping the committer ends the wait for it.
+pub struct Committer {
+    run: Arc<Run>,
+    slot: usize,
+}
+
+impl Committer {
+    /// Registers with `run`. A source does this as it is built.
+    pub fn new(run: &Arc<Run>) -> Self {
+        let mut committed = run.barriers().committed.lock();
+        committed.push(Some(Barrier::default()));
+        Self { run: run.clone(), slot: committed.len() - 1 }
+    }
+
+    /// Reports that everything before `barrier` is committed, or that there was nothing to commit.
+    pub fn committed(&self, barrier: Barrier) {
+        self.report(Some(barrier));
+    }
+
+    fn report(&self, barrier: Option<Barrier>) {
+        self.run.barriers().committed.lock()[self.slot] = barrier;
+        self.run.wake_islands();
+    }
+}
+
+impl Drop for Committer {
+    fn drop(&mut self) {
+        self.report(None);
+    }
+}
+
+/// While it lives, no further barrier counts as reached. It covers the time that a cancellation
+/// takes to get to a source on another task, whose barriers a merge no longer waits for.
+pub(crate) struct Freeze(Arc<Run>);
+
+impl Freeze {
+    pub(crate) fn new(run: &Arc<Run>) -> Self {
+        run.barriers().update(|sinks| sinks.freezes += 1);
+        Self(run.clone())
+    }
+}
+
+impl Drop for Freeze {
+    fn drop(&mut self) {
+        self.0.barriers().update(|sinks| sinks.freezes -= 1);
     }
 }
 

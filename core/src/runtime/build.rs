@@ -36,6 +36,11 @@ impl Build<'_> {
         self.run
     }
 
+    /// Whether commit barriers pass this node. None enter a substream.
+    pub(crate) fn carries_barriers(&self) -> bool {
+        self.run.is_durable() && !self.in_substream
+    }
+
     /// The stage's identity.
     pub fn guard(&self) -> Guard {
         self.guard.clone()

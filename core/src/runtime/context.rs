@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::task::{Context, Waker};
 
-use super::Run;
 use super::island::Parts;
+use super::{Event, Run};
 
 /// Elements an island may produce before it lets other tasks run.
 const ELEMENTS_PER_TURN: u32 = 1024;
@@ -32,6 +32,11 @@ pub struct Stamp {
 impl Stamp {
     /// The stamp of an element that came from no topic.
     pub const NONE: Stamp = Stamp { time: NO_TIME, watermark: NO_TIME, input: None, offset: 0 };
+
+    /// The stamp of a batch that begins with this element.
+    pub(crate) fn without_time(self) -> Self {
+        Self { time: NO_TIME, ..self }
+    }
 }
 
 /// The context passed to every stage of an island.
@@ -75,6 +80,20 @@ impl Cx {
         }
         self.budget -= 1;
         true
+    }
+
+    /// Polls a source that has no offsets. Only an element is charged to the budget, or a merge of
+    /// many idle sources would spend every turn on asking them.
+    #[inline]
+    pub(crate) fn poll_source<T>(&mut self, poll: impl FnOnce(&Cx) -> Event<T>) -> Event<T> {
+        if self.budget == 0 {
+            self.again = true;
+            return Event::Pending;
+        }
+        self.stamp = Stamp::NONE;
+        let event = poll(self);
+        self.budget -= u32::from(matches!(event, Event::Element(_)));
+        event
     }
 
     /// Has the island pull its chains again before it waits. Cheaper than waking the task.

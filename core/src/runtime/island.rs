@@ -2,10 +2,11 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
 use futures::task::AtomicWaker;
+use parking_lot::Mutex;
 
 use super::junction::Junctions;
 use super::{Cx, Event, Run, Upstream};
@@ -66,6 +67,23 @@ pub(super) struct Parts {
     /// Terminals that the island has not begun to drive.
     pub(super) new_terminals: Vec<Box<dyn Terminal>>,
     pub(super) wake: Arc<AtomicWaker>,
+}
+
+/// Islands to wake when something that they watch changes.
+#[derive(Default)]
+pub(crate) struct IslandWakers(Mutex<Vec<Weak<AtomicWaker>>>);
+
+impl IslandWakers {
+    pub(crate) fn add(&self, island: &Arc<AtomicWaker>) {
+        let island = Arc::downgrade(island);
+        let mut islands = self.0.lock();
+        islands.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&island));
+        islands.push(island);
+    }
+
+    pub(crate) fn wake(&self) {
+        self.0.lock().iter().filter_map(Weak::upgrade).for_each(|island| island.wake());
+    }
 }
 
 pub(super) struct Island {

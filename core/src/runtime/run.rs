@@ -2,16 +2,15 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
-use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use super::island::{Island, Parts};
+use super::island::{Island, IslandWakers, Parts};
 use super::{Barrier, Barriers, InputId, Stamp};
 use crate::blueprint::Slot;
 use crate::{Error, ErrorKind, Origin};
@@ -36,7 +35,7 @@ pub struct Run {
     durable: bool,
     barriers: Barriers,
     inputs: Mutex<HashMap<(Arc<str>, u32), InputId>>,
-    islands: Mutex<Vec<Weak<AtomicWaker>>>,
+    islands: IslandWakers,
     failure: OnceLock<Error>,
     stopped: CancellationToken,
     tasks: TaskTracker,
@@ -55,7 +54,7 @@ impl Run {
             durable,
             barriers: Barriers::default(),
             inputs: Mutex::default(),
-            islands: Mutex::default(),
+            islands: IslandWakers::default(),
             failure: OnceLock::new(),
             stopped: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -82,8 +81,22 @@ impl Run {
     /// Has every source inject a new barrier.
     pub fn request_barrier(&self) -> Barrier {
         let barrier = self.barriers.request();
-        self.islands.lock().iter().filter_map(Weak::upgrade).for_each(|island| island.wake());
+        self.wake_islands();
         barrier
+    }
+
+    /// The barrier to stop at, for a kill switch that has seen `passed`. Switches that are thrown
+    /// together get the same one, so no branch commits what another did not process.
+    pub(crate) fn shutdown_barrier(&self, passed: Barrier) -> Barrier {
+        let mut agreed = self.barriers.shutdown.lock();
+        if *agreed <= passed {
+            *agreed = self.request_barrier();
+        }
+        *agreed
+    }
+
+    pub(super) fn wake_islands(&self) {
+        self.islands.wake();
     }
 
     /// The id under which stamps refer to this partition.
@@ -118,10 +131,7 @@ impl Run {
     }
 
     pub(super) fn spawn(self: &Arc<Self>, parts: Parts) {
-        let mut islands = self.islands.lock();
-        islands.retain(|island| island.strong_count() > 0);
-        islands.push(Arc::downgrade(&parts.wake));
-        drop(islands);
+        self.islands.add(&parts.wake);
         let island = Island::new(self.clone(), parts);
         let task = self.stopped.clone().run_until_cancelled_owned(island).in_current_span();
         self.tasks.spawn_on(task, &self.runtime);

@@ -22,6 +22,26 @@ pub enum Event<T> {
     Pending,
 }
 
+impl<T> Event<T> {
+    /// `Done` or `Failed`.
+    pub(crate) fn ended(end: Result<(), Error>) -> Self {
+        end.map_or_else(Event::Failed, |()| Event::Done)
+    }
+
+    /// The element, or else the same event for a stage that emits `U`.
+    #[inline(always)]
+    pub(crate) fn into_element<U>(self) -> Result<T, Event<U>> {
+        Err(match self {
+            Event::Element(element) => return Ok(element),
+            Event::Watermark(time) => Event::Watermark(time),
+            Event::Barrier(barrier) => Event::Barrier(barrier),
+            Event::Done => Event::Done,
+            Event::Failed(error) => Event::Failed(error),
+            Event::Pending => Event::Pending,
+        })
+    }
+}
+
 /// Pulls an element from an [`Upstream`], or returns from the caller with whatever came instead.
 #[doc(hidden)]
 #[macro_export]

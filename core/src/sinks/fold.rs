@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::blueprint::{Extract, Node};
 use crate::runtime::{Cx, Event, Guard, Stage, Upstream};
-use crate::{Error, Sink};
+use crate::{BoxError, Error, Flow, Sink};
 
 const RESULT_IS_LOST: &str =
     "its result would be lost in a crash; write to a topic, or use `Sink::for_each`";
@@ -28,7 +28,57 @@ impl<T: Send + 'static> Sink<T> {
     /// # Ok(()) }
     /// ```
     pub fn for_each(f: impl Fn(T) + Send + Sync + 'static) -> Self {
-        Self::folding(fold("for_each", || (), move |(), element| f(element)))
+        Self::effect(Flow::new().map(f), "for_each")
+    }
+
+    /// Like [`for_each`](Self::for_each), but an error fails the stream.
+    ///
+    /// ```
+    /// # use {millstream_core::*, std::io::Write};
+    /// let print = Sink::try_for_each(|n| Ok(writeln!(std::io::stdout(), "{n}")?));
+    /// testkit::run(async { Source::from_iter(1..=3).run_with(print).await }).unwrap();
+    /// ```
+    pub fn try_for_each(f: impl Fn(T) -> Result<(), BoxError> + Send + Sync + 'static) -> Self {
+        Self::effect(Flow::new().try_map(f), "try_for_each")
+    }
+
+    /// Calls `f` on up to `parallelism` elements at once.
+    ///
+    /// - **Backpressures** while that many calls are running.
+    /// - **Barrier:** waits for the earlier calls. After a crash, `f` may see an element again.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// let print = Sink::for_each_async(4, |n| async move { println!("{n}") });
+    /// testkit::run(async { Source::from_iter(1..=3).run_with(print).await }).unwrap();
+    /// ```
+    pub fn for_each_async<Fut: Future<Output = ()> + Send + 'static>(
+        parallelism: usize,
+        f: impl Fn(T) -> Fut + Send + Sync + 'static,
+    ) -> Self {
+        Self::effect(Flow::new().map_async_unordered(parallelism, f), "for_each_async")
+    }
+
+    /// Like [`for_each_async`](Self::for_each_async), but an error fails the stream.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// let remove = Sink::try_for_each_async(4, |path| async move {
+    ///     Ok(tokio::fs::remove_file(path).await?)
+    /// });
+    /// assert!(testkit::run(async { Source::single("no/such").run_with(remove).await }).is_err());
+    /// ```
+    pub fn try_for_each_async<Fut: Future<Output = Result<(), BoxError>> + Send + 'static>(
+        parallelism: usize,
+        f: impl Fn(T) -> Fut + Send + Sync + 'static,
+    ) -> Self {
+        Self::effect(Flow::new().try_map_async_unordered(parallelism, f), "try_for_each_async")
+    }
+
+    /// Runs a flow of one operator for its effect, under the sink's own name.
+    fn effect(mut flow: Flow<T, ()>, operator: &'static str) -> Self {
+        flow.fragment.graph.rename_last(operator);
+        flow.to(Sink::folding(fold(operator, || (), |(), ()| ()).unlisted()))
     }
 }
 

@@ -1,7 +1,8 @@
 //! Sources of elements that are at hand.
 
-use super::NOT_REPLAYABLE;
-use crate::blueprint::{Node, TimeEffect, source_from_node};
+use std::sync::Arc;
+
+use crate::blueprint::{Node, source_from_node};
 use crate::runtime::{Cx, Event, Guard, Stage, Stamp};
 use crate::{Error, Source};
 
@@ -23,12 +24,75 @@ impl<T: Send + 'static> Source<T> {
     where
         I: IntoIterator<Item = T, IntoIter: Send> + Clone + Send + Sync + 'static,
     {
-        let node = Node::new("from_iter", move |build| {
-            build.output(Iterate { items: items.clone().into_iter(), guard: build.guard() });
-            Ok(())
-        });
-        source_from_node(node.refused_when_durable(NOT_REPLAYABLE).with_time(TimeEffect::Clears))
+        iterate("from_iter", move || items.clone().into_iter())
     }
+
+    /// Emits one element, and completes.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// assert_eq!(testkit::collect(Source::single("one")), ["one"]);
+    /// ```
+    pub fn single(element: T) -> Self
+    where
+        T: Clone + Sync,
+    {
+        iterate("single", move || std::iter::once(element.clone()))
+    }
+
+    /// Completes without an element.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// assert!(testkit::collect(Source::<u8>::empty()).is_empty());
+    /// ```
+    pub fn empty() -> Self {
+        iterate("empty", std::iter::empty)
+    }
+
+    /// Emits clones of `element` without end.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// assert_eq!(testkit::collect(Source::repeat(7).take(2)), [7, 7]);
+    /// ```
+    pub fn repeat(element: T) -> Self
+    where
+        T: Clone + Sync,
+    {
+        iterate("repeat", move || std::iter::repeat(element.clone()))
+    }
+
+    /// Emits what `next` makes of a state, along with the state after it, until it gives `None`.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// let fibonacci = Source::unfold((0, 1), |(a, b)| (a < 6).then_some(((b, a + b), a)));
+    /// assert_eq!(testkit::collect(fibonacci), [0, 1, 1, 2, 3, 5]);
+    /// ```
+    pub fn unfold<S: Clone + Send + Sync + 'static>(
+        initial: S,
+        next: impl Fn(S) -> Option<(S, T)> + Send + Sync + 'static,
+    ) -> Self {
+        let next = Arc::new(next);
+        iterate("unfold", move || {
+            let (mut state, next) = (Some(initial.clone()), next.clone());
+            std::iter::from_fn(move || {
+                let (after, element) = next(state.take()?)?;
+                state = Some(after);
+                Some(element)
+            })
+        })
+    }
+}
+
+fn iterate<I: Iterator + Send + 'static>(
+    operator: &'static str,
+    items: impl Fn() -> I + Send + Sync + 'static,
+) -> Source<I::Item> {
+    source_from_node(Node::source(operator, move |build| {
+        Ok(Iterate { items: items(), guard: build.guard() })
+    }))
 }
 
 struct Iterate<I> {

@@ -13,45 +13,43 @@ use crate::{BoxError, Error};
 /// What a call returned, or its panic.
 type Outcome<U> = std::thread::Result<Result<U, BoxError>>;
 
-/// Calls in flight, each known by a tag of the stage's choosing.
-pub(crate) struct Calls<Tag, Fut> {
+/// Calls in flight, each known by a ticket of the stage's choosing.
+pub(super) struct Calls<Fut> {
     /// Where a call is polled first, so that one which is ready at once costs no allocation.
     first_poll: Pin<Box<Option<Fut>>>,
-    waiting: FuturesUnordered<Call<Tag, Fut>>,
+    waiting: FuturesUnordered<Call<Fut>>,
     guard: Guard,
 }
 
-impl<Tag: Copy + Unpin, U, Fut: Future<Output = Result<U, BoxError>>> Calls<Tag, Fut> {
-    pub(crate) fn new(guard: Guard) -> Self {
+impl<U, Fut: Future<Output = Result<U, BoxError>>> Calls<Fut> {
+    pub(super) fn new(guard: Guard) -> Self {
         Self { first_poll: Box::pin(None), waiting: FuturesUnordered::new(), guard }
     }
 
-    /// Makes a call for the element whose stamp is in `cx`. Unless it is ready at once, its result
-    /// comes from [`finished`](Self::finished), which must be called before the stage waits.
-    #[inline]
-    pub(crate) fn start(
-        &mut self,
-        cx: &Cx,
-        tag: Tag,
-        call: impl FnOnce() -> Fut,
-    ) -> Poll<Result<U, Error>> {
+    /// Makes a call for the element whose stamp is in `cx`. Unless it is ready at once, it must be
+    /// [kept](Self::keep).
+    #[inline(always)]
+    pub(super) fn start(&mut self, cx: &Cx, call: impl FnOnce() -> Fut) -> Poll<Result<U, Error>> {
         self.first_poll.set(Some(self.guard.call(cx, call)?));
         // The set polls it again, with a waker of its own.
         let polled = poll_call(self.first_poll.as_mut(), &mut Context::from_waker(Waker::noop()));
-        if polled.is_pending() {
-            let future = std::mem::replace(&mut self.first_poll, Box::pin(None));
-            self.waiting.push(Call { tag, stamp: cx.stamp, future });
-        }
         polled.map(|outcome| self.locate(cx, &cx.stamp, outcome))
     }
 
+    /// Keeps the call just started. Its result comes from [`finished`](Self::finished), which must
+    /// be called before the stage waits.
+    pub(super) fn keep(&mut self, ticket: u64, stamp: Stamp) {
+        let future = std::mem::replace(&mut self.first_poll, Box::pin(None));
+        self.waiting.push(Call { ticket, stamp, future });
+    }
+
     /// The next call to have finished, with its element's stamp.
-    pub(crate) fn finished(&mut self, cx: &Cx) -> Option<(Tag, Stamp, Result<U, Error>)> {
+    pub(super) fn finished(&mut self, cx: &Cx) -> Option<(u64, Stamp, Result<U, Error>)> {
         if self.waiting.is_empty() {
             return None;
         }
         let Poll::Ready(next) = self.waiting.poll_next_unpin(&mut cx.task()) else { return None };
-        next.map(|(tag, stamp, outcome)| (tag, stamp, self.locate(cx, &stamp, outcome)))
+        next.map(|(ticket, stamp, outcome)| (ticket, stamp, self.locate(cx, &stamp, outcome)))
     }
 
     #[inline]
@@ -78,16 +76,16 @@ fn poll_call<Fut: Future>(
     polled
 }
 
-struct Call<Tag, Fut> {
-    tag: Tag,
+struct Call<Fut> {
+    ticket: u64,
     stamp: Stamp,
     future: Pin<Box<Option<Fut>>>,
 }
 
-impl<Tag: Copy + Unpin, Fut: Future> Future for Call<Tag, Fut> {
-    type Output = (Tag, Stamp, std::thread::Result<Fut::Output>);
+impl<Fut: Future> Future for Call<Fut> {
+    type Output = (u64, Stamp, std::thread::Result<Fut::Output>);
 
     fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
-        poll_call(self.future.as_mut(), task).map(|outcome| (self.tag, self.stamp, outcome))
+        poll_call(self.future.as_mut(), task).map(|outcome| (self.ticket, self.stamp, outcome))
     }
 }

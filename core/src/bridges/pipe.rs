@@ -1,0 +1,194 @@
+//! A bounded channel between one writer and one reader that says how either side ended.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+
+use crate::runtime::{Cx, Event, Run, Stage, Upstream};
+use crate::{Error, ErrorKind};
+
+/// Why an element that has only been handed over cannot be committed.
+pub(crate) const HANDED_OVER: &str = "an element that is handed over has not been processed yet; \
+                                      use `Sink::for_each_async`, or write to a topic";
+
+/// How one side ended.
+pub(crate) type End = Result<(), Error>;
+
+struct State<T> {
+    items: VecDeque<T>,
+    capacity: usize,
+    written: Option<End>,
+    read: Option<End>,
+    writer: Option<Waker>,
+    reader: Option<Waker>,
+}
+
+pub(crate) fn pipe<T>(capacity: usize) -> (Writer<T>, Reader<T>) {
+    let (items, written, read, writer, reader) = Default::default();
+    let state = Arc::new(Mutex::new(State { items, capacity, written, read, writer, reader }));
+    (Writer { state: state.clone(), run: None }, Reader { state, run: None })
+}
+
+fn register(slot: &mut Option<Waker>, task: &Context<'_>) {
+    match slot {
+        Some(waker) => waker.clone_from(task.waker()),
+        None => *slot = Some(task.waker().clone()),
+    }
+}
+
+fn wake(slot: &mut Option<Waker>) {
+    if let Some(waker) = slot.take() {
+        waker.wake();
+    }
+}
+
+/// What the other side is told when a stage of `run` is dropped before the end of its input.
+pub(crate) fn interruption(run: Option<&Arc<Run>>) -> Error {
+    let cancelled = || Error::new(ErrorKind::Cancelled, "the stream was cancelled before its end");
+    run.and_then(|run| run.failure().cloned()).unwrap_or_else(cancelled)
+}
+
+/// Dropping it without [`finish`](Self::finish) fails the reader.
+pub(crate) struct Writer<T> {
+    state: Arc<Mutex<State<T>>>,
+    run: Option<Arc<Run>>,
+}
+
+impl<T> Writer<T> {
+    /// Has the reader told of `run`'s failure.
+    pub(crate) fn in_run(mut self, run: &Arc<Run>) -> Self {
+        self.run = Some(run.clone());
+        self
+    }
+
+    /// Waits for room. An `Err` says how the reader ended; the task is woken for that too.
+    pub(crate) fn poll_room(&self, task: &Context<'_>) -> Poll<Result<(), End>> {
+        let mut state = self.state.lock();
+        if let Some(end) = &state.read {
+            return Poll::Ready(Err(end.clone()));
+        }
+        register(&mut state.writer, task);
+        if state.items.len() < state.capacity { Poll::Ready(Ok(())) } else { Poll::Pending }
+    }
+
+    /// Adds an item, after `poll_room` found room.
+    pub(crate) fn push(&self, item: T) {
+        self.edit(|items, _| items.push_back(item));
+    }
+
+    /// Changes the items, given the capacity, unless either side has ended.
+    pub(crate) fn edit<R>(&self, edit: impl FnOnce(&mut VecDeque<T>, usize) -> R) -> Option<R> {
+        let state = &mut *self.state.lock();
+        if state.read.is_some() || state.written.is_some() {
+            return None;
+        }
+        wake(&mut state.reader);
+        Some(edit(&mut state.items, state.capacity))
+    }
+
+    /// The first call counts.
+    pub(crate) fn finish(&self, end: End) {
+        let mut state = self.state.lock();
+        state.written.get_or_insert(end);
+        wake(&mut state.reader);
+    }
+}
+
+impl<T> Drop for Writer<T> {
+    fn drop(&mut self) {
+        if self.state.lock().written.is_none() {
+            self.finish(Err(interruption(self.run.as_ref())));
+        }
+    }
+}
+
+/// It is also a source stage.
+pub(crate) struct Reader<T> {
+    state: Arc<Mutex<State<T>>>,
+    run: Option<Arc<Run>>,
+}
+
+impl<T> Reader<T> {
+    /// Has the writer told of `run`'s failure.
+    pub(crate) fn in_run(mut self, run: &Arc<Run>) -> Self {
+        self.run = Some(run.clone());
+        self
+    }
+
+    /// The next item or, after the last, how the writer ended.
+    pub(crate) fn poll_next(&self, task: &Context<'_>) -> Poll<Result<T, End>> {
+        let mut state = self.state.lock();
+        if state.items.len() >= state.capacity {
+            wake(&mut state.writer);
+        }
+        if let Some(item) = state.items.pop_front() {
+            return Poll::Ready(Ok(item));
+        }
+        register(&mut state.reader, task);
+        state.written.clone().map_or(Poll::Pending, |end| Poll::Ready(Err(end)))
+    }
+}
+
+impl<T> Drop for Reader<T> {
+    fn drop(&mut self) {
+        let failure = self.run.as_ref().and_then(|run| run.failure().cloned());
+        let mut state = self.state.lock();
+        state.read = Some(failure.map_or(Ok(()), Err));
+        wake(&mut state.writer);
+        // An item's own `Drop` must not run under the lock.
+        let unread = std::mem::take(&mut state.items);
+        drop(state);
+        drop(unread);
+    }
+}
+
+impl<T: Send + 'static> Stage for Reader<T> {
+    type Out = T;
+
+    fn pull(&mut self, cx: &mut Cx) -> Event<T> {
+        cx.poll_source(|cx| match self.poll_next(&cx.task()) {
+            Poll::Ready(next) => next.map_or_else(Event::ended, Event::Element),
+            Poll::Pending => Event::Pending,
+        })
+    }
+
+    fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
+        let mut state = self.state.lock();
+        register(&mut state.reader, &cx.task());
+        state.written.clone().unwrap_or(Ok(()))
+    }
+}
+
+/// The sink stage that fills a pipe. It ends as the reader does.
+pub(crate) struct Filler<T> {
+    pub(crate) upstream: Upstream<T>,
+    pub(crate) writer: Writer<T>,
+}
+
+impl<T: Send + 'static> Stage for Filler<T> {
+    type Out = ();
+
+    fn pull(&mut self, cx: &mut Cx) -> Event<()> {
+        loop {
+            match self.writer.poll_room(&cx.task()) {
+                Poll::Ready(Ok(())) => {}
+                Poll::Ready(Err(end)) => return Event::ended(end),
+                Poll::Pending => return Event::Pending,
+            }
+            match self.upstream.pull(cx).into_element() {
+                Ok(element) => self.writer.push(element),
+                Err(Event::Done) => {
+                    self.writer.finish(Ok(()));
+                    return Event::Done;
+                }
+                Err(other) => return other,
+            }
+        }
+    }
+
+    fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
+        self.upstream.progress(cx)
+    }
+}
