@@ -1,0 +1,57 @@
+//! What tells a command to stop.
+
+use std::io;
+
+use futures::future::{self, BoxFuture, FutureExt, Shared};
+use rustix::event::{PollFd, PollFlags, poll};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+
+use crate::failure::{Failure, Outcome};
+
+/// What a shell reports for a process that Ctrl-C has killed.
+const KILLED_STATUS: i32 = 130;
+
+/// Completes at the first Ctrl-C or SIGTERM.
+pub(crate) type Interrupt = Shared<BoxFuture<'static, ()>>;
+
+/// Takes over Ctrl-C and SIGTERM. The first asks for a clean stop, and a second exits at once.
+pub(crate) fn interrupt() -> Outcome<Interrupt> {
+    let listen = |kind| {
+        signal(kind).map_err(|error| Failure::Failed(format!("cannot handle signals: {error}")))
+    };
+    let mut ctrl_c = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
+    // With a handler, a write past `ulimit -f` fails like any other instead of killing the process.
+    drop(listen(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
+    let (stop, stopped) = oneshot::channel();
+    tokio::spawn(async move {
+        let mut next = async || {
+            tokio::select! {
+                _ = ctrl_c.recv() => {}
+                _ = terminate.recv() => {}
+            }
+        };
+        next().await;
+        _ = stop.send(());
+        next().await;
+        std::process::exit(KILLED_STATUS);
+    });
+    Ok(stopped.map(drop).boxed().shared())
+}
+
+/// Completes when standard output loses its reader, even if nothing is being written.
+pub(crate) async fn output_closed() {
+    let (closed, is_closed) = oneshot::channel();
+    std::thread::spawn(move || {
+        let stdout = io::stdout();
+        let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+        let polled = rustix::io::retry_on_intr(|| poll(&mut watched, None));
+        if polled.is_ok() && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP) {
+            _ = closed.send(());
+        }
+    });
+    if is_closed.await.is_err() {
+        future::pending().await
+    }
+}

@@ -1,0 +1,108 @@
+//! `millstream.toml`, the file that makes a directory a log.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use millstream_core::{Error, ErrorKind};
+use serde::Deserialize;
+
+use super::{IfMissing, failed};
+
+const MARKER: &str = "millstream.toml";
+/// Starts the name of a marker that is still being written, or whose writer crashed.
+const DRAFT_PREFIX: &str = ".millstream.toml.";
+/// What a file system or a file browser leaves in a directory that its user sees as empty.
+const HARMLESS: [&str; 2] = ["lost+found", ".DS_Store"];
+const FORMAT_VERSION: u32 = 1;
+const MAX_MARKER_BYTES: u64 = 64 * 1024;
+
+#[derive(Deserialize)]
+struct Marker {
+    format_version: u32,
+}
+
+/// Makes sure that `path` is a log that this release can open, and returns its absolute path.
+///
+/// Nothing is written to a directory that holds anything else.
+pub(super) fn prepare(path: &Path, if_missing: IfMissing) -> Result<PathBuf, Error> {
+    // A creator writes the marker before anything else. So look for strangers first: if one is a
+    // racing creator's file, its marker is there by the time it is read.
+    let stranger = first_stranger(path).map_err(failed("open", path))?;
+    if !is_marked(path)? {
+        let shown = path.display();
+        if let Some(name) = stranger {
+            let problem = format!(
+                "{shown} is not a Millstream log: it holds {name:?} and no {MARKER}. \
+                 Give a log's directory, or a new or empty one"
+            );
+            return Err(Error::new(ErrorKind::Invalid, problem));
+        }
+        if if_missing == IfMissing::Refuse {
+            return Err(Error::new(ErrorKind::NotFound, format!("there is no log at {shown}")));
+        }
+        create(path).map_err(failed("create a log at", path))?;
+        is_marked(path)?;
+    }
+    path.canonicalize().map_err(failed("open", path))
+}
+
+fn first_stranger(path: &Path) -> io::Result<Option<String>> {
+    let entries = match fs::read_dir(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        entries => entries?,
+    };
+    for entry in entries {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        if !HARMLESS.contains(&name.as_str()) && !name.starts_with(DRAFT_PREFIX) {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether there is a marker. One that this release cannot accept is an error.
+fn is_marked(directory: &Path) -> Result<bool, Error> {
+    let path = directory.join(MARKER);
+    let mut text = Vec::new();
+    match File::open(&path).and_then(|file| file.take(MAX_MARKER_BYTES).read_to_end(&mut text)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+        read => read.map_err(failed("read", &path))?,
+    };
+    let shown = directory.display();
+    let problem = match toml::from_slice(&text) {
+        Ok(Marker { format_version: FORMAT_VERSION }) => return Ok(true),
+        Ok(Marker { format_version }) => format!(
+            "the log at {shown} has format version {format_version}, and this release reads \
+             version {FORMAT_VERSION}: upgrade Millstream"
+        ),
+        Err(error) => format!(
+            "{shown} is not a Millstream log, or its {MARKER} is damaged: {}",
+            error.message()
+        ),
+    };
+    Err(Error::new(ErrorKind::Invalid, problem))
+}
+
+/// Puts a whole marker in place in one step, unless a racing creator has.
+fn create(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let new_levels = path.ancestors().take_while(|level| !level.exists()).count();
+    fs::create_dir_all(&path)?;
+    let mut draft = tempfile::Builder::new()
+        .prefix(DRAFT_PREFIX)
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(&path)?;
+    let text =
+        format!("# This directory is a Millstream log.\nformat_version = {FORMAT_VERSION}\n");
+    draft.as_file_mut().write_all(text.as_bytes())?;
+    draft.as_file().sync_all()?;
+    if let Err(refused) = draft.persist_noclobber(path.join(MARKER))
+        && refused.error.kind() != io::ErrorKind::AlreadyExists
+    {
+        return Err(refused.error);
+    }
+    // Sync the parents of new directories too, or a power cut can take the whole log.
+    path.ancestors().take(new_levels + 1).try_for_each(|level| File::open(level)?.sync_all())
+}
