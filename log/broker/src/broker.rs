@@ -119,7 +119,9 @@ impl Broker {
     }
 
     /// Fences the session's transactional producers, aborting their open transactions, and removes
-    /// its members from their groups, static ones too. Returns once all that is durable.
+    /// its members from their groups, static ones too.
+    ///
+    /// If the broker restarts before such a group has rebalanced, the session is listed again.
     pub async fn end_session(&self, session: SessionId) -> Result<(), Error> {
         self.coordinate(move |node| async move {
             // Transactions go first, so that whoever takes over the partitions finds them settled.

@@ -46,7 +46,7 @@ use crate::node::Node;
 
 /// Who is asking, in which version, and of whom.
 pub(crate) struct Caller<'a> {
-    pub node: &'a Node,
+    pub node: &'a Arc<Node>,
     pub connection: &'a ConnectionInfo,
     pub version: i16,
     pub client_id: Arc<str>,

@@ -10,12 +10,13 @@ use millstream_cluster::Refusal;
 use millstream_cluster::config::TopicConfig;
 use millstream_protocol::batch::{Batch, BatchError, Compression, RecordsSummary};
 use millstream_protocol::messages::*;
-use millstream_protocol::{ErrorCode, TopicId};
+use millstream_protocol::{ErrorCode, Offset, TopicId};
 use tokio::task::coop;
 
 use super::{Caller, wire};
 use crate::clock::duration;
-use crate::partition::{Commit, Partition, Urgency};
+use crate::node::Node;
+use crate::partition::{self, Commit, Partition, Urgency};
 use crate::transaction::Producer;
 
 /// A batch that expands past this is checked on a blocking thread, out of other clients' way.
@@ -112,6 +113,15 @@ impl Ready {
     fn transactional_producer(&self) -> Option<Producer> {
         let producer = self.batch.producer().filter(|_| self.batch.is_transactional())?;
         Some(Producer { id: producer.id, epoch: producer.epoch })
+    }
+
+    fn append(&self, node: &Node, transactional_id: &str) -> Result<partition::Appended, Refusal> {
+        self.partition.append(&self.batch, Urgency::Now, || {
+            let Some(producer) = self.transactional_producer() else { return Ok(()) };
+            node.transactions
+                .confirm_enrolled(transactional_id, producer, self.partition.key)
+                .map_err(outside_transaction)
+        })
     }
 }
 
@@ -228,22 +238,22 @@ async fn write(
     ready: Ready,
     answer: &mut PartitionProduceResponse,
 ) -> Result<Commit, Refusal> {
-    let Ready { partition, batch } = &ready;
-    partition.open().await?;
-    let is_in_transaction = || {
-        let Some(producer) = ready.transactional_producer() else { return Ok(()) };
+    let is_first_write = ready.partition.inspect(|log| log.end_offset() == Offset(0)).await?;
+    let has_log_append_time = ready.batch.has_log_append_time();
+    if ready.transactional_producer().is_some() {
         enrolled.clone()?;
-        let id = transactional_id.unwrap_or_default();
-        caller
-            .node
-            .transactions
-            .confirm_enrolled(id, producer, partition.key)
-            .map_err(outside_transaction)
+    }
+    let id = transactional_id.unwrap_or_default();
+    let appended = if is_first_write {
+        // This one creates the partition's files, and waits for the disk to have them.
+        let (node, id) = (caller.node.clone(), id.to_owned());
+        caller.node.blocking(move || ready.append(&node, &id)).await?
+    } else {
+        ready.append(caller.node, id)?
     };
-    let appended = partition.append(batch, Urgency::Now, is_in_transaction)?;
     answer.base_offset = appended.base_offset.0 as i64;
     answer.log_start_offset = appended.log_start.0 as i64;
-    if batch.has_log_append_time() {
+    if has_log_append_time {
         answer.log_append_time_ms = appended.max_timestamp;
     }
     Ok(appended.commit)

@@ -1,0 +1,60 @@
+//! A disk whose fsyncs a test can hold up.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use millstream_storage::{Disk, MemoryDisk};
+use tokio::sync::{OwnedRwLockWriteGuard, RwLock, watch};
+
+#[derive(Debug, Default)]
+pub(crate) struct GatedDisk {
+    pub inner: MemoryDisk,
+    gate: Arc<RwLock<()>>,
+    held_syncs: watch::Sender<usize>,
+}
+
+impl GatedDisk {
+    /// Holds up every fsync of a file until the guard is dropped.
+    pub(crate) async fn hold(&self) -> OwnedRwLockWriteGuard<()> {
+        self.held_syncs.send_replace(0);
+        self.gate.clone().write_owned().await
+    }
+
+    pub(crate) async fn until_holding(&self, syncs: usize) {
+        self.held_syncs.subscribe().wait_for(|held| *held >= syncs).await.unwrap();
+    }
+}
+
+macro_rules! pass_on {
+    ($($call:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
+        fn $call(&self, $($argument: $type),*) -> $output {
+            self.inner.$call($($argument),*)
+        }
+    )*};
+}
+
+impl Disk for GatedDisk {
+    fn sync(&self, path: &Path) -> io::Result<()> {
+        if self.gate.try_read().is_err() {
+            self.held_syncs.send_modify(|held| *held += 1);
+            drop(self.gate.blocking_read());
+        }
+        self.inner.sync(path)
+    }
+
+    pass_on! {
+        create(path: &Path) -> io::Result<()>;
+        size(path: &Path) -> io::Result<u64>;
+        read_at(path: &Path, position: u64, length: usize) -> io::Result<Vec<u8>>;
+        write_at(path: &Path, position: u64, parts: &[&[u8]]) -> io::Result<()>;
+        truncate(path: &Path, size: u64) -> io::Result<()>;
+        rename(from: &Path, to: &Path) -> io::Result<()>;
+        remove(path: &Path) -> io::Result<()>;
+        create_dir_all(dir: &Path) -> io::Result<()>;
+        remove_dir_all(dir: &Path) -> io::Result<()>;
+        list(dir: &Path) -> io::Result<Vec<String>>;
+        sync_dir(dir: &Path) -> io::Result<()>;
+        has_room(dir: &Path, bytes: u64) -> bool;
+    }
+}

@@ -1,0 +1,14 @@
+//! The broker as its clients see it, on a disk in memory.
+
+mod admin;
+mod crashes;
+mod durability;
+mod fetching;
+mod framing;
+mod gated_disk;
+mod groups;
+mod harness;
+mod maintenance;
+mod producing;
+mod requests;
+mod transactions;

@@ -1,0 +1,80 @@
+//! Retention, compaction and expiry.
+
+use std::time::Duration;
+
+use millstream_broker::{BrokerConfig, Clock, SessionId};
+use millstream_protocol::ErrorCode;
+use millstream_protocol::messages::*;
+
+use crate::harness::{Harness, START_MS, config};
+use crate::requests::*;
+
+const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+
+/// Shuts down, and has another owner open the directory on a later day just to shut down again.
+async fn visited_on_day(harness: Harness, day: i64) -> Harness {
+    harness.broker.shutdown().await.unwrap();
+    let later = BrokerConfig { clock: Clock::starting_at(START_MS + day * DAY_MS), ..config() };
+    Harness::open(later, harness.disk).await.restart().await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_running_broker_applies_retention() {
+    let (_harness, mut client) = Harness::with_topic(&[("retention.ms", "60000")]).await;
+    client.produce(0, &["old"]).await.unwrap();
+    tokio::time::sleep(config().maintenance_interval * 2).await;
+    assert_eq!(client.produce(0, &["new"]).await, Ok(1));
+    assert_eq!(client.read_all(0, READ_UNCOMMITTED).await, ["new"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_owner_that_only_opens_and_shuts_down_still_compacts() {
+    let (harness, mut client) = Harness::with_topic(&[("cleanup.policy", "compact")]).await;
+    for value in ["a", "b", "c"] {
+        client.produce(0, &[value]).await.unwrap();
+    }
+    let harness = visited_on_day(harness, 8).await;
+    assert_eq!(harness.client().read_all(0, READ_UNCOMMITTED).await, ["c"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn idle_offsets_producers_and_transactional_ids_expire() {
+    let (harness, mut client) = Harness::with_topic(&[]).await;
+    client.commit(0, 1).await.unwrap();
+    harness.client_in(SessionId(1)).commit(1, 1).await.unwrap();
+    let producer = client.init_producer(Some("p")).await.unwrap();
+    client.send_enrolling(producer.request(0, 0, &["x"])).await.unwrap();
+    let producer = client.end_transaction(5, producer, true).await.unwrap();
+
+    let harness = visited_on_day(harness, 6).await;
+    assert_eq!(harness.client().committed(0, false).await, Ok(1));
+    let harness = visited_on_day(harness, 8).await;
+    let mut client = harness.client();
+    assert_eq!(client.committed(0, false).await, Ok(-1));
+    assert_eq!(client.committed(1, false).await, Ok(1), "an embedded app keeps its place");
+    assert_eq!(
+        client.add_partition(producer, 0).await,
+        Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_coordinator_loads_its_state_and_not_its_history() {
+    let (harness, mut client) = Harness::with_topic(&[]).await;
+    for committed_offset in 0..1500 {
+        let committed_metadata = Some("m".repeat(4000));
+        let partitions = vec![OffsetCommitRequestPartition {
+            committed_offset,
+            committed_metadata,
+            ..Default::default()
+        }];
+        let topics = vec![OffsetCommitRequestTopic { name: "t".into(), partitions }];
+        client
+            .call(OffsetCommitRequest { group_id: "g".into(), topics, ..Default::default() })
+            .await;
+    }
+    tokio::time::sleep(Duration::from_millis(1)).await;
+    let harness = harness.crash(1).await;
+    assert_eq!(harness.client().committed(0, false).await, Ok(1499));
+    assert!(harness.disk.bytes_read() < 1_000_000, "read {} of 6 MB", harness.disk.bytes_read());
+}
