@@ -1,1 +1,31 @@
 //! Millstream's producer, consumer and admin client.
+//!
+//! A [`Client`] speaks Kafka's protocol through a [`Transport`], so the same code runs against an
+//! embedded broker, a Millstream cluster and Apache Kafka 2.5 or later. Admin calls are its
+//! methods, and it makes the rest:
+//!
+//! - a [`Producer`] appends records, once each and optionally in transactions;
+//! - a [`Fetcher`] reads many partitions and hands out a [`PartitionReader`] for each;
+//! - a [`GroupMember`] shares partitions out among the members of a consumer group.
+//!
+//! Everything here needs a tokio runtime. This crate is internal to Millstream: depend on
+//! `millstream` instead.
+
+mod admin;
+mod cluster;
+mod config;
+mod error;
+mod fetcher;
+mod group;
+mod producer;
+mod transport;
+mod wire;
+
+pub use admin::*;
+pub use cluster::{BrokerDescription, Client, PartitionDescription, TopicDescription};
+pub use config::ClientConfig;
+pub use error::{Error, ErrorKind, Result};
+pub use fetcher::{Fetched, Fetcher, FetcherConfig, PartitionReader};
+pub use group::*;
+pub use producer::{Delivery, Producer, ProducerConfig, ProducerRecord, partition_for_key};
+pub use transport::{Connection, Tcp, Transport, connection_over};

@@ -1,0 +1,160 @@
+//! Reading and changing the configs of topics and brokers.
+
+use std::fmt;
+
+use millstream_protocol::NodeId;
+use millstream_protocol::messages::{
+    DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult,
+    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResource, IncrementalAlterableConfig,
+};
+
+use crate::cluster::Target;
+use crate::error::check;
+use crate::{Client, Error, Result};
+
+/// Something that has configs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConfigResource {
+    /// The topic of that name.
+    Topic(String),
+    /// One broker.
+    Broker(NodeId),
+    /// The defaults of all brokers.
+    BrokerDefaults,
+}
+
+impl ConfigResource {
+    /// Kafka's resource type and name, and who answers for it.
+    fn to_wire(&self) -> (i8, String, Target) {
+        match self {
+            Self::Topic(name) => (2, name.clone(), Target::Any),
+            Self::Broker(id) => (4, id.to_string(), Target::Broker(*id)),
+            Self::BrokerDefaults => (4, String::new(), Target::Any),
+        }
+    }
+}
+
+impl fmt::Display for ConfigResource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Topic(name) => write!(f, "topic {name}"),
+            Self::Broker(id) => write!(f, "broker {id}"),
+            Self::BrokerDefaults => f.write_str("the broker defaults"),
+        }
+    }
+}
+
+/// Where a config's value comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConfigSource {
+    /// It is set on the topic.
+    Topic,
+    /// It was set on this broker at run time.
+    Broker,
+    /// It was set for all brokers at run time.
+    BrokerDefaults,
+    /// It is in the broker's start-up settings.
+    StartUp,
+    /// Nobody has set it.
+    Default,
+    /// A source that this client does not know.
+    Other,
+}
+
+/// One config with its present value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConfigEntry {
+    /// Kafka's name for it.
+    pub name: String,
+    /// Its value, unless it has none or is sensitive.
+    pub value: Option<String>,
+    /// Where the value comes from.
+    pub source: ConfigSource,
+    /// Whether it cannot be changed at run time.
+    pub is_read_only: bool,
+    /// Whether the broker withholds the value.
+    pub is_sensitive: bool,
+}
+
+impl ConfigEntry {
+    fn from_wire(config: DescribeConfigsResourceResult) -> Self {
+        let source = match config.config_source {
+            1 => ConfigSource::Topic,
+            2 => ConfigSource::Broker,
+            3 => ConfigSource::BrokerDefaults,
+            4 => ConfigSource::StartUp,
+            5 => ConfigSource::Default,
+            _ => ConfigSource::Other,
+        };
+        Self {
+            name: config.name,
+            value: config.value,
+            source,
+            is_read_only: config.read_only,
+            is_sensitive: config.is_sensitive,
+        }
+    }
+}
+
+/// A change to one config.
+#[derive(Clone, Debug)]
+pub struct ConfigChange(IncrementalAlterableConfig);
+
+impl ConfigChange {
+    /// Gives `name` a value.
+    pub fn set(name: impl Into<String>, value: impl Into<String>) -> Self {
+        let (name, value) = (name.into(), Some(value.into()));
+        Self(IncrementalAlterableConfig { name, config_operation: 0, value })
+    }
+
+    /// Returns `name` to its default.
+    pub fn reset(name: impl Into<String>) -> Self {
+        Self(IncrementalAlterableConfig { name: name.into(), config_operation: 1, value: None })
+    }
+}
+
+impl Client {
+    /// Every config of `resource`, by name.
+    pub async fn describe_configs(&self, resource: &ConfigResource) -> Result<Vec<ConfigEntry>> {
+        let (resource_type, resource_name, target) = resource.to_wire();
+        let resources = vec![DescribeConfigsResource {
+            resource_type,
+            resource_name,
+            configuration_keys: None,
+        }];
+        let request = DescribeConfigsRequest { resources, ..Default::default() };
+        self.request(&target, request, |mut response| {
+            let result = response.results.pop().ok_or_else(|| Error::unanswered(resource))?;
+            check(result.error_code, result.error_message.as_deref(), resource)
+                .map_err(Error::final_if_missing)?;
+            let mut entries: Vec<_> =
+                result.configs.into_iter().map(ConfigEntry::from_wire).collect();
+            entries.sort_by(|a, b| a.name.cmp(&b.name));
+            Ok(entries)
+        })
+        .await
+    }
+
+    /// Makes all of `changes` or none, leaving other configs as they are.
+    pub async fn alter_configs(
+        &self,
+        resource: &ConfigResource,
+        changes: Vec<ConfigChange>,
+    ) -> Result<()> {
+        let (resource_type, resource_name, target) = resource.to_wire();
+        let configs = changes.into_iter().map(|change| change.0).collect();
+        let resources =
+            vec![IncrementalAlterConfigsResource { resource_type, resource_name, configs }];
+        let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
+        self.request(&target, request, |response| {
+            let result = response.responses.first().ok_or_else(|| Error::unanswered(resource))?;
+            let subject = format_args!("cannot change {resource}");
+            check(result.error_code, result.error_message.as_deref(), subject)
+                .map_err(Error::final_if_missing)
+        })
+        .await
+    }
+}

@@ -1,0 +1,216 @@
+//! One connection with its negotiated versions.
+
+use std::future::poll_fn;
+use std::io;
+use std::ops::RangeInclusive;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use millstream_protocol::messages::{ApiVersion, ApiVersionsRequest};
+use millstream_protocol::{ApiKey, ApiRequest, Call, ErrorCode, Request, Response};
+use tokio::time::{Instant, sleep, timeout};
+use tower::{Service, ServiceExt};
+
+use super::{Address, Client};
+use crate::error::check;
+use crate::{Connection, Error, ErrorKind, Result};
+
+/// For connecting and the first exchange together.
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+/// While a response is outstanding, a fresh connection checks this often that the broker lives.
+/// That tells a slow broker from a stopped process or a cut cable, which close nothing.
+const PROBE_INTERVAL: Duration = Duration::from_secs(4);
+
+/// The versions in which the client's way of filling in a request is right.
+fn usable_versions(api_key: ApiKey) -> RangeInclusive<i16> {
+    let all = api_key.versions();
+    match api_key {
+        // Later versions of these enrol partitions implicitly and bump the epoch at each commit.
+        ApiKey::Produce => 3..=11,
+        ApiKey::AddOffsetsToTxn | ApiKey::EndTxn => 0..=3,
+        ApiKey::TxnOffsetCommit => 3..=3,
+        ApiKey::InitProducerId => 3..=4,
+        // Later versions of these take lists instead.
+        ApiKey::FindCoordinator => 1..=3,
+        ApiKey::OffsetFetch => 7..=7,
+        ApiKey::DeleteTopics => 1..=5,
+        // Earlier versions of these would silently drop a field that matters.
+        ApiKey::ListOffsets => 2..=*all.end(),
+        ApiKey::SyncGroup | ApiKey::Heartbeat | ApiKey::LeaveGroup => 3..=*all.end(),
+        ApiKey::Metadata | ApiKey::CreateTopics => 4..=*all.end(),
+        ApiKey::JoinGroup => 5..=*all.end(),
+        ApiKey::OffsetCommit => 7..=*all.end(),
+        _ => all,
+    }
+}
+
+pub(crate) struct Link {
+    connection: Connection,
+    offered: Vec<ApiVersion>,
+    peer: Peer,
+}
+
+/// The far end of a link.
+#[derive(Clone)]
+struct Peer {
+    client: Client,
+    address: Option<Address>,
+}
+
+/// A link at rest. It does not refer to its client, which can therefore keep it.
+pub(super) struct IdleLink(Connection, Vec<ApiVersion>);
+
+impl Link {
+    pub(crate) fn open(
+        client: &Client,
+        address: Option<Address>,
+    ) -> BoxFuture<'static, Result<Self>> {
+        let peer = Peer { client: client.clone(), address };
+        async move {
+            match timeout(CONNECT_TIMEOUT, peer.handshake()).await {
+                Ok(Ok((connection, offered))) => Ok(Self { connection, offered, peer }),
+                Ok(Err(error)) => Err(error),
+                Err(_) => Err(peer.failed(&io::Error::other("no answer"))),
+            }
+        }
+        .boxed()
+    }
+
+    pub(super) fn park(self) -> IdleLink {
+        IdleLink(self.connection, self.offered)
+    }
+
+    pub(super) fn resume(idle: IdleLink, client: &Client, address: Option<Address>) -> Self {
+        Self { connection: idle.0, offered: idle.1, peer: Peer { client: client.clone(), address } }
+    }
+
+    /// Whether the connection is known to have closed, as brokers do with idle ones.
+    pub(crate) fn is_closed(&mut self) -> bool {
+        matches!(self.poll_ready(&mut Context::from_waker(Waker::noop())), Poll::Ready(Err(_)))
+    }
+
+    /// The newest version that both sides know.
+    pub(crate) fn version(&self, api_key: ApiKey) -> Result<i16> {
+        let usable = usable_versions(api_key);
+        let offered = self.offered.iter().find(|offered| offered.api_key == api_key.code());
+        let newest = offered.and_then(|offered| {
+            let newest = offered.max_version.min(*usable.end());
+            (newest >= offered.min_version.max(*usable.start())).then_some(newest)
+        });
+        newest.ok_or_else(|| {
+            let cluster = self.peer.client.transport().describe();
+            let message = format!("{cluster} does not serve {api_key:?} in versions {usable:?}");
+            Error::new(ErrorKind::Unsupported, message)
+        })
+    }
+
+    pub(crate) fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        self.connection.poll_ready(cx).map_err(|error| self.peer.failed(&error))
+    }
+
+    /// Sends `request` at once, behind those sent before. [`Self::poll_ready`] must have succeeded.
+    ///
+    /// `wait` is how long the request asks the broker to hold it.
+    pub(crate) fn start<R: ApiRequest>(
+        &mut self,
+        request: R,
+        version: i16,
+        wait: Duration,
+    ) -> impl Future<Output = Result<R::Response>> + Send + use<R> {
+        let response = self.connection.call(self.peer.call(request.into(), version));
+        self.peer.clone().receive(response, wait).map(|response| expect::<R>(response?))
+    }
+
+    /// One exchange. After an error, or if the future is dropped, the link is of no further use.
+    pub(crate) async fn call<R: ApiRequest>(
+        &mut self,
+        request: R,
+        wait: Duration,
+    ) -> Result<R::Response> {
+        let version = self.version(R::KEY)?;
+        poll_fn(|cx| self.poll_ready(cx)).await?;
+        self.start(request, version, wait).await
+    }
+}
+
+fn expect<R: ApiRequest>(response: Option<Response>) -> Result<R::Response> {
+    let response = response.and_then(|response| response.try_into().ok());
+    response.ok_or_else(|| Error::unanswered(format_args!("the answer to {:?}", R::KEY)))
+}
+
+impl Peer {
+    fn call(&self, request: Request, version: i16) -> Call {
+        Call { version, client_id: self.client.config().client_id.clone(), request }
+    }
+
+    async fn handshake(&self) -> Result<(Connection, Vec<ApiVersion>)> {
+        let connecting = self.client.transport().connect(self.address.as_deref());
+        let mut connection = connecting.await.map_err(|error| self.failed(&error))?;
+        let request = ApiVersionsRequest {
+            client_software_name: "millstream".into(),
+            client_software_version: env!("CARGO_PKG_VERSION").into(),
+        };
+        let mut version = 3;
+        loop {
+            let call = self.call(request.clone().into(), version);
+            let response = async { connection.ready().await?.call(call).await }.await;
+            let response = response.map_err(|error| self.failed(&error))?;
+            let response = expect::<ApiVersionsRequest>(response)?;
+            *self.client.0.last_contact.lock() = Instant::now();
+            if response.error_code != ErrorCode::UNSUPPORTED_VERSION || version == 0 {
+                check(response.error_code, None, self.client.transport().describe())?;
+                return Ok((connection, response.api_keys));
+            }
+            version = 0;
+        }
+    }
+
+    async fn receive(
+        self,
+        response: BoxFuture<'static, io::Result<Option<Response>>>,
+        wait: Duration,
+    ) -> Result<Option<Response>> {
+        let limit = self.client.config().request_timeout.saturating_add(wait);
+        tokio::select! {
+            biased;
+            response = response => {
+                let response = response.map_err(|error| self.failed(&error))?;
+                *self.client.0.last_contact.lock() = Instant::now();
+                Ok(response)
+            }
+            error = self.probe_until_dead() => Err(error),
+            () = sleep(limit) => {
+                let cluster = self.client.transport().describe();
+                let message = format!("{cluster} did not answer a request within {limit:?}");
+                Err(Error::transient(ErrorKind::TimedOut, message))
+            }
+        }
+    }
+
+    async fn probe_until_dead(&self) -> Error {
+        loop {
+            sleep(PROBE_INTERVAL).await;
+            if let Err(error) = Link::open(&self.client, self.address.clone()).await {
+                return error;
+            }
+        }
+    }
+
+    fn failed(&self, error: &io::Error) -> Error {
+        let cluster = self.client.transport().describe();
+        let message = match &self.address {
+            // A directory's broker has no address worth naming, and advertises port 0.
+            Some(address) if **address != cluster && !address.ends_with(":0") => {
+                format!("cannot reach the broker that {cluster} advertises at {address}: {error}")
+            }
+            _ => format!("cannot reach {cluster}: {error}"),
+        };
+        match error.kind() {
+            io::ErrorKind::InvalidInput => Error::invalid(error),
+            io::ErrorKind::PermissionDenied => Error::new(ErrorKind::Unauthorized, message),
+            _ => Error::transient(ErrorKind::Unreachable, message),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! When to try again, and when to give up.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::Client;
+use super::link::CONNECT_TIMEOUT;
+use crate::{Error, ErrorKind, Result};
+
+/// Short, because Kafka briefly refuses a new transaction after every commit.
+const FIRST_BACKOFF: Duration = Duration::from_millis(2);
+const MAX_BACKOFF: Duration = Duration::from_millis(500);
+const SILENCE_TICK: Duration = Duration::from_secs(1);
+
+/// The attempts at one operation.
+pub(crate) struct Retry {
+    started: Instant,
+    /// When the present run of failures began, not counting time in which no broker answered.
+    failing_since: Option<Instant>,
+    backoff: Duration,
+}
+
+impl Retry {
+    pub(crate) fn new() -> Self {
+        Self { started: Instant::now(), failing_since: None, backoff: FIRST_BACKOFF }
+    }
+
+    /// How long to wait before the next attempt, or the error to give up with.
+    pub(crate) fn after(&mut self, client: &Client, error: Error) -> Result<Duration> {
+        // Only another replica could get round a bad disk or a damaged batch.
+        let is_local = matches!(error.kind(), ErrorKind::Storage | ErrorKind::Corrupt);
+        if !error.is_retriable() || (is_local && client.broker_count() <= 1) {
+            return Err(error.permanent());
+        }
+        let config = client.config();
+        let now = Instant::now();
+        let silence = now - self.started.max(*client.0.last_contact.lock());
+        let is_cut_off = error.kind() == ErrorKind::Unreachable && silence > MAX_BACKOFF * 2;
+        // The first failure is always retried: this process may have been the one that stood still.
+        if let Some(since) = self.failing_since {
+            if error.kind() == ErrorKind::Unreachable && silence >= config.unreachable_timeout {
+                return Err(error.permanent());
+            }
+            if is_cut_off {
+                self.failing_since = Some(now);
+            } else if now - since >= config.retry_timeout {
+                let consequence = format!("gave up after {:?}", config.retry_timeout);
+                return Err(error.leading_to(ErrorKind::TimedOut, consequence));
+            }
+        }
+        self.failing_since.get_or_insert(now);
+        tracing::debug!(%error, "retrying");
+        let backoff = self.backoff;
+        self.backoff = (backoff * 2).min(MAX_BACKOFF);
+        Ok(backoff.mul_f32(0.75 + fastrand::f32() / 4.0))
+    }
+
+    /// Waits until the next attempt is due, or gives up.
+    pub(crate) async fn pause(&mut self, client: &Client, error: Error) -> Result<()> {
+        sleep(self.after(client, error)?).await;
+        Ok(())
+    }
+}
+
+impl Client {
+    /// Repeats `attempt` until it succeeds, fails for good or runs out of time.
+    pub(crate) async fn retry<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let attempts = async {
+            let mut retry = Retry::new();
+            loop {
+                let error = match attempt().await {
+                    Ok(value) => return Ok(value),
+                    Err(error) => error,
+                };
+                retry.pause(self, error).await?;
+            }
+        };
+        self.unless_silent(attempts).await
+    }
+
+    /// Bounds `work` that may queue for connections behind others' hopeless attempts.
+    pub(super) async fn unless_silent<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        tokio::select! {
+            biased;
+            result = work => result,
+            error = self.silence() => Err(error),
+        }
+    }
+
+    async fn silence(&self) -> Error {
+        let limit = self.config().unreachable_timeout.max(CONNECT_TIMEOUT) + CONNECT_TIMEOUT;
+        // Counted in ticks, so that a pause of this process is not blamed on the cluster.
+        let mut silence = Duration::ZERO;
+        while silence < limit {
+            let before = Instant::now();
+            sleep(SILENCE_TICK).await;
+            let was_silent = *self.0.last_contact.lock() < before;
+            silence = if was_silent { silence + SILENCE_TICK } else { Duration::ZERO };
+        }
+        let message = format!("cannot reach {}: no answer", self.transport().describe());
+        Error::new(ErrorKind::Unreachable, message)
+    }
+}

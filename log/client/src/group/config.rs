@@ -1,0 +1,81 @@
+//! The settings of a group member.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Assignor, CooperativeSticky};
+
+/// Settings of a [`GroupMember`](crate::GroupMember).
+pub struct GroupConfig {
+    pub(super) group: Arc<str>,
+    pub(super) topics: BTreeSet<Arc<str>>,
+    pub(super) instance_id: Option<Arc<str>>,
+    pub(super) session_timeout: Duration,
+    pub(super) rebalance_timeout: Duration,
+    pub(super) heartbeat_interval: Duration,
+    pub(super) assignor: Box<dyn Assignor>,
+}
+
+impl GroupConfig {
+    /// A member of `group` that wants partitions of `topics`.
+    pub fn new(
+        group: impl Into<Arc<str>>,
+        topics: impl IntoIterator<Item = impl Into<Arc<str>>>,
+    ) -> Self {
+        Self {
+            group: group.into(),
+            topics: topics.into_iter().map(Into::into).collect(),
+            instance_id: None,
+            session_timeout: Duration::from_secs(10),
+            rebalance_timeout: Duration::from_secs(60),
+            heartbeat_interval: Duration::from_millis(500),
+            assignor: Box::new(CooperativeSticky),
+        }
+    }
+
+    /// Makes the member static: a successor with the same `id` takes its place, without a
+    /// rebalance and without waiting for its session to time out.
+    pub fn instance_id(mut self, id: impl Into<Arc<str>>) -> Self {
+        self.instance_id = Some(id.into());
+        self
+    }
+
+    /// How long the group waits for a silent member. The default is 10 s; brokers ask for 6 s or more.
+    pub fn session_timeout(mut self, timeout: Duration) -> Self {
+        self.session_timeout = timeout;
+        self
+    }
+
+    /// How long a rebalance waits for this member to finish a commit or to hand partitions over.
+    /// The default is 60 s.
+    pub fn rebalance_timeout(mut self, timeout: Duration) -> Self {
+        self.rebalance_timeout = timeout;
+        self
+    }
+
+    /// How often it heartbeats, which is also how soon it hears of a rebalance. The default is
+    /// 500 ms, and it is never more than a third of the session timeout.
+    pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
+        self.heartbeat_interval = interval;
+        self
+    }
+
+    /// How partitions are shared out. The default is [`CooperativeSticky`].
+    pub fn assignor(mut self, assignor: impl Assignor) -> Self {
+        self.assignor = Box::new(assignor);
+        self
+    }
+}
+
+impl fmt::Debug for GroupConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GroupConfig")
+            .field("group", &self.group)
+            .field("topics", &self.topics)
+            .field("instance_id", &self.instance_id)
+            .field("assignor", &self.assignor.name())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,54 @@
+//! Brokers over plain TCP.
+
+use std::io;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, select_ok};
+use tokio::net::TcpStream;
+
+use super::{Connection, Transport, connection_over};
+use crate::{Error, Result};
+
+/// Reaches a Millstream or Apache Kafka cluster over TCP.
+#[derive(Clone, Debug)]
+pub struct Tcp {
+    bootstrap: Vec<String>,
+}
+
+impl Tcp {
+    /// Takes one or more `host:port`, separated by commas. Any of them leads to the whole cluster.
+    pub fn new(bootstrap: &str) -> Result<Self> {
+        let parse = |address: &str| match address.rsplit_once(':') {
+            Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => {
+                Ok(address.to_owned())
+            }
+            _ => Err(Error::invalid(format_args!(
+                "{address:?} is not a broker's address; write host:port, such as localhost:9092"
+            ))),
+        };
+        Ok(Self {
+            bootstrap: bootstrap.split(',').map(str::trim).map(parse).collect::<Result<_>>()?,
+        })
+    }
+}
+
+async fn dial(address: &str) -> io::Result<Connection> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    Ok(connection_over(stream))
+}
+
+impl Transport for Tcp {
+    fn connect<'a>(&'a self, address: Option<&'a str>) -> BoxFuture<'a, io::Result<Connection>> {
+        match address {
+            Some(address) => dial(address).boxed(),
+            None => select_ok(self.bootstrap.iter().map(|address| dial(address).boxed()))
+                .map(|first| first.map(|(connection, _)| connection))
+                .boxed(),
+        }
+    }
+
+    fn describe(&self) -> String {
+        self.bootstrap.join(",")
+    }
+}
