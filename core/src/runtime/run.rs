@@ -126,6 +126,11 @@ impl Run {
         self.failure.get()
     }
 
+    /// Runs a stage's last goodbye, which must be brief. The run's result waits for it.
+    pub fn linger(&self, cleanup: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn_on(cleanup, &self.runtime);
+    }
+
     pub(super) fn cancel(&self) {
         self.fail(Error::new(ErrorKind::Cancelled, "the stream was cancelled"));
     }

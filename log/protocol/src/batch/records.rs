@@ -71,6 +71,12 @@ pub struct RecordRef<'a> {
 }
 
 impl RecordRef<'_> {
+    /// The memory that it borrows from.
+    #[inline]
+    pub fn buffer(&self) -> &Bytes {
+        self.buffer
+    }
+
     /// Turns the key, the value or part of a header into `Bytes` that share the batch's memory.
     ///
     /// Panics if `part` is not borrowed from this batch.
