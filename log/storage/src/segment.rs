@@ -174,7 +174,11 @@ pub(crate) fn aborted_within(
 ) -> Result<Vec<AbortedTransaction>> {
     let mut aborted = Vec::new();
     for view in views.iter().filter(|view| view.may_abort_within(&offsets)) {
-        let collect = |index: &Index| aborted.extend(index.aborted_within(offsets.clone()));
+        // The index may have grown since the view was taken, by markers that can still be cut.
+        let is_in_view = |t: &AbortedTransaction| t.marker_offset < view.summary.next_offset;
+        let collect = |index: &Index| {
+            aborted.extend(index.aborted_within(offsets.clone()).filter(is_in_view))
+        };
         view.segment.look_up(offsets.start, collect)?;
     }
     aborted.sort_unstable_by_key(|transaction| transaction.first_offset);

@@ -31,6 +31,8 @@ pub(crate) struct SegmentHeader {
     /// Everything before this position has been synced.
     pub(crate) synced_end: u64,
     pub(crate) log_start_offset: Offset,
+    /// Whether a sync is known to have covered that offset.
+    pub(crate) is_start_synced: bool,
     pub(crate) first_append_ms: i64,
     pub(crate) last_append_ms: i64,
 }
@@ -42,7 +44,15 @@ impl Framed for SegmentHeader {
 impl SegmentHeader {
     pub(crate) fn new(summary: &Summary, synced_end: u64, log_start_offset: Offset) -> Self {
         let Summary { id, start, first_append_ms, last_append_ms, .. } = *summary;
-        Self { id, start, synced_end, log_start_offset, first_append_ms, last_append_ms }
+        Self {
+            id,
+            start,
+            synced_end,
+            log_start_offset,
+            is_start_synced: true,
+            first_append_ms,
+            last_append_ms,
+        }
     }
 }
 

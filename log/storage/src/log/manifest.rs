@@ -90,7 +90,7 @@ impl PartitionLog {
         self.tip = Checkpoint { summary, history };
         (self.closed, self.start_offset, self.compacted_until) =
             (closed, start_offset, compacted_until);
-        self.durability.begin_segment(&summary);
+        self.durability.begin_segment(&summary, start_offset);
         self.drop_trimmed_segments();
         Ok(())
     }

@@ -87,6 +87,9 @@ impl PartitionLog {
         self.replay_unsynced(file_size, now_ms)?;
         // A trim may have reached the disk while the records that it passed did not.
         self.start_offset = header.log_start_offset.min(self.end_offset());
+        if header.is_start_synced {
+            self.durability.synced_start_offset = self.start_offset;
+        }
         self.compacted_until = manifest.compacted_until;
         for summary in manifest.closed.into_iter().filter(|s| s.next_offset > self.start_offset) {
             self.require(names, summary.id)?;
@@ -94,7 +97,7 @@ impl PartitionLog {
         }
         let obsolete = self.obsolete_files(names);
         if file_size > header.synced_end
-            || self.start_offset < header.log_start_offset
+            || !header.is_start_synced
             || !obsolete.is_empty()
             || self.has_unfinished_cut()?
         {

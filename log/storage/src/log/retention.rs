@@ -5,7 +5,7 @@
 
 use millstream_protocol::Offset;
 
-use super::{PartitionLog, Stored};
+use super::PartitionLog;
 use crate::config::has_elapsed;
 use crate::error::Result;
 
@@ -22,10 +22,7 @@ impl PartitionLog {
         if offset > self.end_offset() {
             return Err(self.out_of_range(offset));
         }
-        // The start offset that opening found may be one that a failed sync dropped.
-        let is_unconfirmed = !self.durability.has_synced() && self.stored != Stored::Nothing;
-        if offset > self.start_offset || is_unconfirmed {
-            let offset = offset.max(self.start_offset);
+        if offset > self.start_offset {
             self.active.file.write(0, &[&self.header(offset)])?;
             self.start_offset = offset;
             self.durability.note_change();

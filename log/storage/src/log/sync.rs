@@ -25,6 +25,7 @@ pub(super) struct Durability {
     pub(super) synced_offset: Offset,
     /// The position in the active segment that matches `synced_offset`.
     pub(super) synced_end: u64,
+    pub(super) synced_start_offset: Offset,
     /// Counts appends and trims.
     changes: u64,
     synced_changes: u64,
@@ -54,13 +55,8 @@ impl Durability {
         self.note_change();
     }
 
-    /// Whether this process has synced the log, and so knows that what it read at first is durable.
-    pub(super) fn has_synced(&self) -> bool {
-        self.entries_synced
-    }
-
-    pub(super) fn begin_segment(&mut self, summary: &Summary) {
-        self.synced_offset = summary.next_offset;
+    pub(super) fn begin_segment(&mut self, summary: &Summary, start_offset: Offset) {
+        (self.synced_start_offset, self.synced_offset) = (start_offset, summary.next_offset);
         (self.synced_end, self.checkpoint_end, self.index_end) =
             (summary.end, summary.end, summary.end);
         self.entries_synced = true;
@@ -83,6 +79,7 @@ pub struct SyncTicket {
 #[derive(Debug)]
 struct Covered {
     summary: Summary,
+    start_offset: Offset,
     changes: u64,
 }
 
@@ -138,7 +135,11 @@ impl PartitionLog {
     pub fn begin_sync(&mut self) -> Option<SyncTicket> {
         self.needs_sync().then(|| SyncTicket {
             segment: self.active.clone(),
-            covered: Covered { summary: self.tip.summary, changes: self.durability.changes },
+            covered: Covered {
+                summary: self.tip.summary,
+                start_offset: self.start_offset,
+                changes: self.durability.changes,
+            },
             sync_entries: !self.durability.entries_synced,
             checkpoint: self.checkpoint_if_due(),
             index: self.index_if_due(),
@@ -150,11 +151,13 @@ impl PartitionLog {
     ///
     /// After an error the log is offline, and every append above the synced offset has failed.
     pub fn finish_sync(&mut self, outcome: SyncOutcome) -> Result<Offset> {
-        let Covered { summary, changes } = outcome.0?;
+        let Covered { summary, start_offset, changes } = outcome.0?;
         let durability = &mut self.durability;
         durability.entries_synced = true;
+        let is_newest = changes > durability.synced_changes;
         durability.synced_changes = durability.synced_changes.max(changes);
-        if summary.id == self.tip.summary.id && summary.end > durability.synced_end {
+        if is_newest && summary.id == self.tip.summary.id {
+            durability.synced_start_offset = start_offset;
             (durability.synced_offset, durability.synced_end) = (summary.next_offset, summary.end);
             // The next sync, or the kernel's writeback, makes this durable at no extra cost.
             let path = &self.active.file.path;
@@ -178,7 +181,13 @@ impl PartitionLog {
 
     /// The active segment's header as it should be now.
     pub(super) fn header(&self, start_offset: Offset) -> Vec<u8> {
-        SegmentHeader::new(&self.tip.summary, self.durability.synced_end, start_offset).encode()
+        let header =
+            SegmentHeader::new(&self.tip.summary, self.durability.synced_end, start_offset);
+        SegmentHeader {
+            is_start_synced: start_offset == self.durability.synced_start_offset,
+            ..header
+        }
+        .encode()
     }
 
     pub(super) fn save_hints_for_closing(&self) {

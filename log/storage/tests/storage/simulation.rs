@@ -317,16 +317,10 @@ impl World {
 
     fn read(&mut self) -> Step {
         if let Some((plan, request, then)) = self.pending.read.take() {
-            let is_unchanged = self.model.start == then.start
-                && self.model.batches().take(then.entries.len()).eq(then.batches());
+            // Whatever happened since, it sees the log as it was when planned, or is told to retry.
             return match plan.run() {
-                // A truncation or a later abort can change what the index lists.
-                Ok(fetched) if is_unchanged && self.model.end == then.end => {
-                    then.check_fetch(request, fetched);
-                    Ok(())
-                }
-                Ok(_) | Err(StorageError::Superseded) => Ok(()),
-                Err(error) => Err(error),
+                Err(StorageError::Superseded) => Ok(()),
+                fetched => fetched.map(|fetched| then.check_fetch(request, fetched)),
             };
         }
         let from = Offset(self.rng.u64(self.model.start.0..=self.model.end.0));
@@ -401,7 +395,7 @@ impl World {
         model.cut(end);
         assert!((model.durable_start..=model.start).contains(&start), "the start offset moved");
         model.start = start;
-        model.durable_end = end;
+        model.mark_durable();
         model.check_state(&self.log);
         model.check_content(&self.log, self.now_ms, &mut self.rng);
     }
