@@ -76,6 +76,7 @@ impl Future for Driver {
                 dispatch.route(slot, leader);
             }
         }
+        let lookups_before = dispatch.lookups.len();
         for broker in brokers.values_mut() {
             for channel in broker.long_polls.iter_mut().chain([&mut broker.backlog]) {
                 if let Some(Poll::Ready(outcome)) = channel.fetch.as_mut().map(|f| f.poll_unpin(cx))
@@ -90,7 +91,6 @@ impl Future for Driver {
             return Poll::Ready(());
         }
         state.driver = Some(cx.waker().clone());
-        let lookups_before = dispatch.lookups.len();
         let mut demands = dispatch.survey(state);
         let mut has_started = dispatch.lookups.len() > lookups_before;
         for address in demands.keys() {

@@ -82,3 +82,26 @@ fn next_move(takers: &Takers<'_>, shares: &[Vec<TopicPartition>]) -> Option<(usi
         })
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_newcomer_takes_an_even_share_and_nothing_else_moves() {
+        let topics = PartitionCounts::from([("a".into(), 17), ("b".into(), 6)]);
+        let mut members = Vec::new();
+        for count in 1..30 {
+            let wanted = topics.keys().cloned().collect();
+            members.push(Subscription { topics: wanted, ..Default::default() });
+            let shares = CooperativeSticky.assign(&members, &topics).unwrap();
+            let all: HashSet<_> = shares.iter().flat_map(|share| &share.partitions).collect();
+            assert_eq!(all.len(), 23);
+            for (index, (member, share)) in members.iter_mut().zip(shares).enumerate() {
+                assert!((23 / count..=23usize.div_ceil(count)).contains(&share.partitions.len()));
+                assert!(index == count - 1 || share.partitions.is_subset(&member.owned));
+                member.owned = share.partitions;
+            }
+        }
+    }
+}

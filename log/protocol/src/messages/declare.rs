@@ -45,6 +45,17 @@ macro_rules! messages {
         }
 
         impl $crate::wire::Struct for $name {}
+
+        #[cfg(test)]
+        impl $crate::messages::tests::Sample for $name {
+            fn sample(rng: &mut fastrand::Rng, version: i16) -> Self {
+                let mut message = Self::default();
+                $(if is_inline!(version, $($versions)?) {
+                    message.$field = $crate::messages::tests::Sample::sample(rng, version);
+                })*
+                message
+            }
+        }
     )*};
 }
 

@@ -22,6 +22,8 @@ mod group_admin;
 mod group_offsets;
 mod offsets;
 mod produce;
+#[cfg(test)]
+mod tests;
 mod topics;
 mod transaction_admin;
 mod transactions;
