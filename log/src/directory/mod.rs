@@ -15,6 +15,7 @@ use std::time::Duration;
 use millstream_broker::{BrokerConfig, Connection, ConnectionInfo, SessionId};
 use millstream_core::{Error, ErrorKind};
 pub use owner::Owner;
+pub(crate) use owner::from_broker;
 use sessions::Session;
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
@@ -68,9 +69,7 @@ impl Directory {
     /// Reaches the owner, or becomes it if there is none. It waits for a silent one for ever.
     pub(crate) async fn link(self: &Arc<Self>) -> Result<Link, Error> {
         loop {
-            // A task of its own, so that a caller who gives up does not abandon a long recovery.
-            let owning = tokio::spawn(self.clone().connect_as_owner());
-            if let Some(connection) = owning.await.map_err(io::Error::other)?? {
+            if let Some(connection) = self.connect_as_owner().await? {
                 return Ok(Link::InProcess(connection));
             }
             match socket::attach(&self.path, self.session).await {
@@ -86,8 +85,13 @@ impl Directory {
         }
     }
 
-    /// Gives `None` while another owner holds the lock.
-    async fn connect_as_owner(self: Arc<Self>) -> Result<Option<Connection>, Error> {
+    /// Takes the directory if it is free. Gives `None` while another owner holds it.
+    pub(crate) async fn connect_as_owner(self: &Arc<Self>) -> Result<Option<Connection>, Error> {
+        // A task of its own, so that a caller who gives up does not abandon a long recovery.
+        tokio::spawn(self.clone().own_and_connect()).await.map_err(io::Error::other)?
+    }
+
+    async fn own_and_connect(self: Arc<Self>) -> Result<Option<Connection>, Error> {
         let mut held = self.held.lock().await;
         let held = held.as_mut().ok_or_else(closed)?;
         if held.owner.is_none()
