@@ -73,8 +73,8 @@ pub struct GroupConfig {
     pub min_session_timeout: Duration,
     /// The longest session timeout that a member may ask for. Default 30 minutes.
     pub max_session_timeout: Duration,
-    /// How long offsets outlive their use. Those committed in a session never expire, because an
-    /// embedded log may lie unopened for any time. Default 7 days.
+    /// How long offsets outlive their use. Those of stream apps never expire, nor do those
+    /// committed in a session, since an embedded log may lie unopened for long. Default 7 days.
     pub offsets_retention: Duration,
     /// The most bytes of metadata with a committed offset. Default 4,096.
     pub max_offset_metadata_bytes: usize,

@@ -4,10 +4,10 @@ use millstream_cluster::config::{CONFIGS, ConfigMap};
 use millstream_cluster::{Metadata, NewTopic, Placement, Refusal};
 use millstream_protocol::messages::*;
 use millstream_protocol::{ErrorCode, TopicId};
-use uuid::Uuid;
 
 use super::Caller;
 use super::wire::{self, Repeats};
+use crate::catalog::random_id;
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
@@ -70,7 +70,7 @@ fn new_topic(asked: &CreatableTopic) -> Result<NewTopic, Refusal> {
         configs.insert(name.clone(), value.clone().ok_or_else(null)?);
     }
     let placement = placement(asked)?;
-    Ok(NewTopic { id: TopicId(Uuid::new_v4()), name: asked.name.clone(), placement, configs })
+    Ok(NewTopic { id: TopicId(random_id()), name: asked.name.clone(), placement, configs })
 }
 
 fn placement(asked: &CreatableTopic) -> Result<Placement, Refusal> {

@@ -4,9 +4,9 @@ use millstream_cluster::config::ConfigMap;
 use millstream_cluster::{NewTopic, Placement, Topic, check_topic_name, is_internal_topic};
 use millstream_protocol::messages::*;
 use millstream_protocol::{ErrorCode, NodeId, TopicId};
-use uuid::Uuid;
 
 use super::{Caller, wire};
+use crate::catalog::random_id;
 
 pub(super) async fn handle(caller: &Caller<'_>, request: MetadataRequest) -> MetadataResponse {
     let node = caller.node;
@@ -61,7 +61,7 @@ async fn look_up(
         .map_or_else(|it| it.code, |()| ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
     if may_create && catalog.defaults(&view.metadata).topic_defaults().auto_create {
         let topic = NewTopic {
-            id: TopicId(Uuid::new_v4()),
+            id: TopicId(random_id()),
             name: name.clone(),
             placement: Placement::Spread { partitions: None, replication_factor: None },
             configs: ConfigMap::new(),

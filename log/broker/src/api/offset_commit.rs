@@ -6,6 +6,9 @@ use millstream_protocol::messages::*;
 use super::{Caller, wire};
 use crate::group::{Claim, CommittedOffset, OffsetMap};
 
+/// Marks the offsets of a stream app. Its state matches them, so they must outlast any pause.
+const APP_METADATA_PREFIX: &str = "millstream/";
+
 pub(super) async fn handle(
     caller: &Caller<'_>,
     request: OffsetCommitRequest,
@@ -40,9 +43,10 @@ pub(super) fn screen(
         let offset = CommittedOffset {
             offset: asked.committed_offset,
             leader_epoch: wire::leader_epoch(asked.committed_leader_epoch),
+            expires: caller.connection.session.is_none()
+                && !metadata.starts_with(APP_METADATA_PREFIX),
             metadata,
             committed_ms,
-            expires: caller.connection.session.is_none(),
         };
         Ok(offsets.insert(key, offset))
     };

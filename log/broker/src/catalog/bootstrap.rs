@@ -5,10 +5,9 @@ use millstream_cluster::{
     TRANSACTIONS_TOPIC,
 };
 use millstream_protocol::TopicId;
-use uuid::Uuid;
 
 use super::metadata_log::{METADATA_DIR, MetadataLog};
-use super::{controller, layout};
+use super::{controller, layout, random_id};
 use crate::Error;
 use crate::host::Host;
 
@@ -44,12 +43,12 @@ pub(super) fn start(host: &Host, log: &mut MetadataLog) -> Result<(), Error> {
 fn begin(host: &Host) -> Result<Vec<MetadataRecord>, Refusal> {
     let config = &host.config;
     let mut metadata = Metadata::default();
-    metadata.apply(MetadataRecord::Cluster(ClusterId(Uuid::new_v4())));
+    metadata.apply(MetadataRecord::Cluster(ClusterId(random_id())));
     metadata.apply(controller(host, &metadata).register_node(config.node_id, config.rack.clone()));
     for name in [OFFSETS_TOPIC, TRANSACTIONS_TOPIC] {
         let partitions = Some(config.internal_partitions.into());
         let topic = NewTopic {
-            id: TopicId(Uuid::new_v4()),
+            id: TopicId(random_id()),
             name: name.into(),
             placement: Placement::Spread { partitions, replication_factor: Some(1) },
             configs: INTERNAL_TOPIC_CONFIGS.map(|(name, value)| (name.into(), value.into())).into(),

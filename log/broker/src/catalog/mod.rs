@@ -16,6 +16,7 @@ use millstream_cluster::{Controller, Metadata, MetadataRecord, Refusal};
 use millstream_storage::Disk;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, OwnedMutexGuard};
+use uuid::Uuid;
 pub(crate) use view::View;
 
 use crate::Error;
@@ -124,5 +125,17 @@ fn controller<'a>(host: &'a Host, metadata: &'a Metadata) -> Controller<'a> {
         metadata,
         defaults: metadata.config_layers(config.node_id, &config.defaults),
         limits: config.limits,
+    }
+}
+
+/// A fresh topic or cluster id. Kafka's tools take ids in base64, where one that begins with `-`
+/// would be read as an option.
+pub(crate) fn random_id() -> Uuid {
+    const BASE64_DASH: u8 = 62;
+    loop {
+        let id = Uuid::new_v4();
+        if id.as_bytes()[0] >> 2 != BASE64_DASH {
+            return id;
+        }
     }
 }

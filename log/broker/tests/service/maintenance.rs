@@ -58,20 +58,30 @@ async fn idle_offsets_producers_and_transactional_ids_expire() {
     );
 }
 
+fn commit_with_metadata(committed_offset: i64, metadata: String) -> OffsetCommitRequest {
+    let committed_metadata = Some(metadata);
+    let partitions = vec![OffsetCommitRequestPartition {
+        committed_offset,
+        committed_metadata,
+        ..Default::default()
+    }];
+    let topics = vec![OffsetCommitRequestTopic { name: "t".into(), partitions }];
+    OffsetCommitRequest { group_id: "g".into(), topics, ..Default::default() }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_offsets_of_a_stream_app_never_expire() {
+    let (harness, mut client) = Harness::with_topic(&[]).await;
+    client.call(commit_with_metadata(3, "millstream/1".into())).await;
+    let harness = visited_on_day(harness, 1000).await;
+    assert_eq!(harness.client().committed(0, false).await, Ok(3));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_coordinator_loads_its_state_and_not_its_history() {
     let (harness, mut client) = Harness::with_topic(&[]).await;
-    for committed_offset in 0..1500 {
-        let committed_metadata = Some("m".repeat(4000));
-        let partitions = vec![OffsetCommitRequestPartition {
-            committed_offset,
-            committed_metadata,
-            ..Default::default()
-        }];
-        let topics = vec![OffsetCommitRequestTopic { name: "t".into(), partitions }];
-        client
-            .call(OffsetCommitRequest { group_id: "g".into(), topics, ..Default::default() })
-            .await;
+    for offset in 0..1500 {
+        client.call(commit_with_metadata(offset, "m".repeat(4000))).await;
     }
     tokio::time::sleep(Duration::from_millis(1)).await;
     let harness = harness.crash(1).await;
