@@ -33,7 +33,7 @@ pub enum ErrorKind {
     Unsupported,
     /// Data is damaged, or a response makes no sense.
     Corrupt,
-    /// The broker's disk is full or failing.
+    /// The broker's disk is full or failing. If it was a sync that failed, the write may survive.
     Storage,
     /// The group has moved on without this member, which no longer owns its partitions.
     NotMember,

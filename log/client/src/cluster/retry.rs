@@ -11,6 +11,12 @@ use crate::{Error, ErrorKind, Result};
 /// Short, because Kafka briefly refuses a new transaction after every commit.
 const FIRST_BACKOFF: Duration = Duration::from_millis(2);
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
+/// One dead broker explains this much silence: the wait before a probe, and the probe.
+const LONGEST_ATTEMPT: Duration = CONNECT_TIMEOUT.saturating_mul(2).saturating_add(MAX_BACKOFF);
+/// Fewer could be separate accidents during one long wait.
+const MIN_MISSES: u32 = 3;
+/// A lone broker's storage errors are retried only briefly, in case it was just shutting down.
+const MAX_FAULTS: u32 = 6;
 const SILENCE_TICK: Duration = Duration::from_secs(1);
 
 /// The attempts at one operation.
@@ -18,31 +24,47 @@ pub(crate) struct Retry {
     started: Instant,
     /// When the present run of failures began, not counting time in which no broker answered.
     failing_since: Option<Instant>,
+    /// How many attempts in a row have not reached their broker, and since when.
+    misses: Option<(u32, Instant)>,
+    /// How many attempts met a bad disk or a damaged batch.
+    faults: u32,
     backoff: Duration,
 }
 
 impl Retry {
     pub(crate) fn new() -> Self {
-        Self { started: Instant::now(), failing_since: None, backoff: FIRST_BACKOFF }
+        Self {
+            started: Instant::now(),
+            failing_since: None,
+            misses: None,
+            faults: 0,
+            backoff: FIRST_BACKOFF,
+        }
     }
 
     /// How long to wait before the next attempt, or the error to give up with.
     pub(crate) fn after(&mut self, client: &Client, error: Error) -> Result<Duration> {
         // Only another replica could get round a bad disk or a damaged batch.
-        let is_local = matches!(error.kind(), ErrorKind::Storage | ErrorKind::Corrupt);
-        if !error.is_retriable() || (is_local && client.broker_count() <= 1) {
+        self.faults += u32::from(matches!(error.kind(), ErrorKind::Storage | ErrorKind::Corrupt));
+        if !error.is_retriable() || (self.faults > MAX_FAULTS && client.broker_count() <= 1) {
             return Err(error.permanent());
         }
         let config = client.config();
         let now = Instant::now();
         let silence = now - self.started.max(*client.0.last_contact.lock());
-        let is_cut_off = error.kind() == ErrorKind::Unreachable && silence > MAX_BACKOFF * 2;
+        let is_unreachable = error.kind() == ErrorKind::Unreachable;
+        let (misses, missing_since) = self.misses.unwrap_or((0, now));
+        self.misses = is_unreachable.then_some((misses + 1, missing_since));
+        // A lone broker that answers the bootstrap but not its advertised address has no stand-in.
+        let is_misadvertised = client.broker_count() == 1
+            && misses >= MIN_MISSES
+            && now - missing_since >= config.unreachable_timeout;
         // The first failure is always retried: this process may have been the one that stood still.
         if let Some(since) = self.failing_since {
-            if error.kind() == ErrorKind::Unreachable && silence >= config.unreachable_timeout {
+            if is_unreachable && (silence >= config.unreachable_timeout || is_misadvertised) {
                 return Err(error.permanent());
             }
-            if is_cut_off {
+            if is_unreachable && silence > LONGEST_ATTEMPT {
                 self.failing_since = Some(now);
             } else if now - since >= config.retry_timeout {
                 let consequence = format!("gave up after {:?}", config.retry_timeout);

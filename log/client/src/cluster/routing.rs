@@ -53,7 +53,7 @@ impl Client {
         Ok(all)
     }
 
-    /// Asks the leaders of `partitions`, with one request each, until every partition has an answer.
+    /// Asks the leaders of `partitions`, with one request each, until all have an answer.
     pub(crate) async fn request_of_leaders<R: ApiRequest, V, T>(
         &self,
         mut partitions: BTreeMap<TopicPartition, V>,

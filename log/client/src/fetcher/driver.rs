@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tokio::time::{Sleep, sleep};
 
 use super::FetcherConfig;
-use super::request::{Ask, Fetch, Share, explain_out_of_range};
+use super::request::{Ask, Fetch, Outcome, explain_out_of_range};
 use super::state::{ReaderId, Slot, State};
 use crate::cluster::{Address, Leader, Link, Retry};
 use crate::{Client, Error, ErrorKind, Result};
@@ -33,7 +33,7 @@ struct Channel {
     idle_link: Option<Link>,
     /// Whom the fetch is for, each with the index of its ask.
     readers: Vec<(ReaderId, usize)>,
-    fetch: Option<BoxFuture<'static, Result<(Link, Vec<Share>)>>>,
+    fetch: Option<BoxFuture<'static, Outcome>>,
 }
 
 #[derive(Default)]
@@ -212,12 +212,7 @@ impl Dispatch {
         channel.fetch = Some(Fetch { client, config, address, asks, wait }.run(link).boxed());
     }
 
-    fn finish(
-        &mut self,
-        state: &mut State,
-        channel: &mut Channel,
-        outcome: Result<(Link, Vec<Share>)>,
-    ) {
+    fn finish(&mut self, state: &mut State, channel: &mut Channel, outcome: Outcome) {
         channel.fetch = None;
         self.responses += 1;
         let shares = outcome.map(|(link, shares)| {

@@ -30,6 +30,9 @@ pub(super) struct Ask {
 /// A reader's stretch with the memory that it takes.
 pub(super) type Share = Result<(Fetched, usize)>;
 
+/// The link back, with one share for each ask.
+pub(super) type Outcome = Result<(Link, Vec<Share>)>;
+
 pub(super) struct Fetch {
     pub(super) client: Client,
     pub(super) config: FetcherConfig,
@@ -40,8 +43,7 @@ pub(super) struct Fetch {
 }
 
 impl Fetch {
-    /// Gives the link back, with one share for each ask.
-    pub(super) async fn run(self, link: Option<Link>) -> Result<(Link, Vec<Share>)> {
+    pub(super) async fn run(self, link: Option<Link>) -> Outcome {
         let mut link = match link {
             Some(link) => link,
             None => Link::open(&self.client, Some(self.address.clone())).await?,
@@ -138,7 +140,7 @@ pub(super) async fn explain_out_of_range(
     };
     let problem = if position < earliest { "has been deleted" } else { "is past the end" };
     let message = format!(
-        "{partition}: offset {position} {problem}; the earliest is {earliest} and the latest {latest}"
+        "{partition}: offset {position} {problem}; the earliest is {earliest}, the latest {latest}"
     );
     Error::out_of_range(message, earliest..latest)
 }

@@ -42,7 +42,7 @@ impl GroupConfig {
         self
     }
 
-    /// How long the group waits for a silent member. The default is 10 s; brokers ask for 6 s or more.
+    /// How long the group waits for a silent member. The default is 10 s; brokers need 6 or more.
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
         self.session_timeout = timeout;
         self

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -5,7 +6,7 @@ use futures::future::{BoxFuture, pending};
 use millstream_client::*;
 use millstream_protocol::Offset;
 
-use crate::cluster::{Cluster, kind};
+use crate::cluster::{Cluster, InProcess, kind};
 
 on_both_brokers!(topics_are_created_grown_and_deleted, groups_keep_offsets_until_deleted);
 
@@ -65,4 +66,27 @@ async fn every_caller_learns_within_15_seconds_that_the_cluster_is_silent() {
         assert_eq!(error.kind(), ErrorKind::Unreachable);
         assert!(error.to_string().contains("silent:9092"), "{error}");
     }
+}
+
+struct BootstrapOnly(Arc<InProcess>);
+
+impl Transport for BootstrapOnly {
+    fn connect<'a>(&'a self, to: Option<&'a str>) -> BoxFuture<'a, std::io::Result<Connection>> {
+        match to {
+            None => self.0.connect(None),
+            Some(_) => async { Err(std::io::ErrorKind::ConnectionRefused.into()) }.boxed(),
+        }
+    }
+
+    fn describe(&self) -> String {
+        self.0.describe()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_advertises_a_dead_address_is_unreachable() {
+    let client = Client::new(BootstrapOnly(InProcess::start().await.0), ClientConfig::default());
+    let created = client.create_topic(NewTopic::new("any"));
+    let created = tokio::time::timeout(Duration::from_secs(15), created).await.unwrap();
+    assert_eq!(kind(created), ErrorKind::Unreachable);
 }

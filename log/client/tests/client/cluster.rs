@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -52,18 +53,19 @@ impl Cluster {
     }
 }
 
-/// Reaches a broker of ours that the test can crash, cut off and restart.
-pub(crate) struct InProcess(Mutex<(MemoryDisk, Option<Broker>)>);
+/// Reaches a broker of ours that the test can crash, cut off and restart. Counts power cuts.
+pub(crate) struct InProcess(Mutex<(MemoryDisk, Option<Broker>)>, Arc<AtomicU64>);
 
 impl InProcess {
     pub(crate) async fn start() -> (Arc<Self>, Cluster) {
-        let transport = Arc::new(Self(Mutex::new((MemoryDisk::new(), None))));
+        let transport = Arc::new(Self(Mutex::new((MemoryDisk::new(), None)), Arc::default()));
         transport.restart().await;
         (transport.clone(), Cluster::new(transport))
     }
 
     pub(crate) fn cut_power(&self, seed: u64) {
         let mut state = self.0.lock();
+        self.1.fetch_add(1, Ordering::SeqCst);
         *state = (state.0.crash(seed), None);
     }
 
@@ -77,7 +79,17 @@ impl InProcess {
 impl Transport for InProcess {
     fn connect<'a>(&'a self, _: Option<&'a str>) -> BoxFuture<'a, io::Result<Connection>> {
         let connect = |broker: &Broker| broker.connect(ConnectionInfo::new("local", "test"));
-        let connection = self.0.lock().1.as_ref().map(connect).map(Connection::new);
+        let (state, cuts) = (self.0.lock(), self.1.clone());
+        let cuts_before = cuts.load(Ordering::SeqCst);
+        // A machine without power does not live to report that its disk has gone.
+        let while_powered = move |response| match cuts.load(Ordering::SeqCst) == cuts_before {
+            true => response,
+            false => Err(io::Error::from(io::ErrorKind::ConnectionReset)),
+        };
+        let connection = state
+            .1
+            .as_ref()
+            .map(|broker| Connection::new(connect(broker).map_result(while_powered)));
         async { connection.ok_or(io::ErrorKind::ConnectionRefused.into()) }.boxed()
     }
 
