@@ -5,6 +5,8 @@ mod marker;
 mod owner;
 mod sessions;
 mod socket;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Display;
 use std::io;
