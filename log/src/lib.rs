@@ -1,15 +1,31 @@
 //! Millstream's log, with topics as sources and sinks.
+//!
+//! This crate is internal to Millstream: depend on `millstream` instead.
 
 mod admin;
 mod client_error;
+mod codec;
 mod cursor;
 mod directory;
+#[doc(hidden)]
+pub mod host;
 mod location;
 mod log;
+mod read;
+mod record;
 #[doc(hidden)]
 pub mod serving;
+mod timestamp;
+mod topic;
+mod write;
 
 pub use admin::{ConfigChange, NewTopic, PartitionDescription, TopicDescription};
+pub use codec::{BigEndian, Codec, CodecError, Compact, Json, Raw, Text};
 pub use cursor::Cursor;
 pub use location::Location;
 pub use log::{Log, LogOptions};
+pub use read::{ReadOptions, Start, Until};
+pub use record::{Header, Keyed, NewRecord, Record};
+pub use timestamp::Timestamp;
+pub use topic::Topic;
+pub use write::Appended;

@@ -1,6 +1,5 @@
 //! A handle to a log, wherever it is.
 
-use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{fmt, io};
@@ -15,6 +14,7 @@ use tokio::time::timeout;
 
 use crate::client_error::from_client;
 use crate::directory::{Directory, IfMissing, LISTENER, Link, from_broker};
+use crate::host;
 use crate::location::{Location, Resolved};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -105,11 +105,12 @@ impl Log {
         &self.0.client
     }
 
-    /// The absolute path of a log in a directory.
-    pub(crate) fn directory(&self) -> Option<&Path> {
+    /// Where it keeps its data. A directory's path is absolute.
+    pub(crate) fn home(&self) -> host::Home<'_> {
         match &self.0.home {
-            Home::Directory(directory) => Some(directory.path()),
-            Home::Memory(_) | Home::Cluster => None,
+            Home::Directory(directory) => host::Home::Directory(directory.path()),
+            Home::Memory(_) => host::Home::Memory,
+            Home::Cluster => host::Home::Cluster,
         }
     }
 }

@@ -1,15 +1,9 @@
 //! What the `millstream` command needs beyond the public API.
 
-use millstream_client::Client;
 use millstream_core::Error;
 
 use crate::Log;
 pub use crate::directory::Owner;
-
-/// The client behind `log`, which works for as long as a clone of `log` lives.
-pub fn client(log: &Log) -> &Client {
-    log.client()
-}
 
 /// Creates a missing topic if the log lets writers do that, and says whether it did.
 pub async fn auto_create_topic(log: &Log, name: &str) -> Result<bool, Error> {

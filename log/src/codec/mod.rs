@@ -1,0 +1,128 @@
+//! How keys and values become bytes.
+
+mod plain;
+mod with_serde;
+
+use std::fmt;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use millstream_core::BoxError;
+
+pub(crate) use plain::Unused;
+pub use plain::{BigEndian, Raw, Text};
+pub use with_serde::{Compact, Json};
+
+/// Turns a `T` into the bytes of a record's key or value, and back.
+///
+/// ```
+/// # use millstream_log::{Codec, CodecError};
+/// # use std::{io::Write, net::IpAddr};
+/// struct Dotted;
+///
+/// impl Codec<IpAddr> for Dotted {
+///     fn encode(&self, address: &IpAddr, output: &mut Vec<u8>) -> Result<(), CodecError> {
+///         Ok(write!(output, "{address}")?)
+///     }
+///
+///     fn decode(&self, bytes: &[u8]) -> Result<IpAddr, CodecError> {
+///         Ok(str::from_utf8(bytes)?.parse()?)
+///     }
+/// }
+/// # assert!(Dotted.decode(b"127.0.0.1").unwrap().is_loopback());
+/// ```
+pub trait Codec<T>: Send + Sync + 'static {
+    /// Appends `value` to `output`.
+    fn encode(&self, value: &T, output: &mut Vec<u8>) -> Result<(), CodecError>;
+
+    /// Reads a value from all of `bytes`.
+    fn decode(&self, bytes: &[u8]) -> Result<T, CodecError>;
+
+    /// Like [`decode`](Self::decode), for `bytes` that lie within `buffer`. Override it to share
+    /// that memory through [`Bytes::slice_ref`] instead of copying.
+    fn decode_shared(&self, bytes: &[u8], buffer: &Bytes) -> Result<T, CodecError> {
+        let _ = buffer;
+        self.decode(bytes)
+    }
+}
+
+/// Why a [`Codec`] has no result. `?` makes one from any error.
+pub struct CodecError(pub(crate) Setback);
+
+/// What a codec waits for before it is asked again.
+pub(crate) type CodecWait = BoxFuture<'static, Result<(), BoxError>>;
+
+pub(crate) enum Setback {
+    Failed(BoxError),
+    Wait(CodecWait),
+}
+
+impl CodecError {
+    /// Asks to be called again with the same input once `ready` has finished, as when a schema
+    /// must be fetched first. If `ready` fails so does the stream, and the record is not blamed.
+    pub fn retry_after(ready: impl Future<Output = Result<(), BoxError>> + Send + 'static) -> Self {
+        Self(Setback::Wait(ready.boxed()))
+    }
+
+    /// Says in a failure which `part` of the record it concerns.
+    #[cold]
+    pub(crate) fn about(self, part: &'static str) -> Self {
+        match self.0 {
+            Setback::Failed(cause) => Self(Setback::Failed(format!("{part}: {cause}").into())),
+            wait => Self(wait),
+        }
+    }
+}
+
+impl<E: Into<BoxError>> From<E> for CodecError {
+    fn from(cause: E) -> Self {
+        Self(Setback::Failed(cause.into()))
+    }
+}
+
+impl fmt::Display for CodecError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Setback::Failed(cause) => cause.fmt(f),
+            Setback::Wait(_) => f.write_str("the codec is not ready"),
+        }
+    }
+}
+
+impl fmt::Debug for CodecError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn encoded<T: PartialEq + fmt::Debug>(codec: impl Codec<T>, value: T) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        codec.encode(&value, &mut bytes).unwrap();
+        assert_eq!(codec.decode(&bytes).unwrap(), value);
+        bytes
+    }
+
+    #[test]
+    fn each_codec_writes_its_documented_bytes() {
+        assert_eq!(encoded(Raw, vec![0, 255]), [0, 255]);
+        assert_eq!(encoded(Text, "né".to_owned()), "né".as_bytes());
+        assert_eq!(encoded(BigEndian, -2i32), [255, 255, 255, 254]);
+        assert_eq!(encoded(BigEndian, 1.0f64), [0x3f, 0xf0, 0, 0, 0, 0, 0, 0]);
+        assert_eq!(encoded(Json, (1, "a".to_owned())), br#"[1,"a"]"#);
+        assert_eq!(encoded(Compact, (300u32, "a".to_owned())), [0xac, 0x02, 1, b'a']);
+    }
+
+    #[test]
+    fn bytes_that_do_not_fit_are_errors() {
+        let error = Codec::<i64>::decode(&BigEndian, &[0; 4]).unwrap_err();
+        assert_eq!(error.to_string(), "an i64 takes 8 bytes, not 4");
+        assert!(Text.decode(&[0xff]).is_err());
+        assert!(Codec::<u8>::decode(&Compact, &[1, 2]).is_err());
+        assert!(Codec::<serde_json::Value>::decode(&Json, &[b'['; 100_000]).is_err());
+    }
+}

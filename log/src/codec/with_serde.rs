@@ -1,0 +1,43 @@
+//! Codecs for any type that serde knows.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Codec, CodecError};
+
+/// JSON, nested at most 128 deep.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Json;
+
+impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
+    fn encode(&self, value: &T, output: &mut Vec<u8>) -> Result<(), CodecError> {
+        Ok(serde_json::to_writer(output, value)?)
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<T, CodecError> {
+        Ok(serde_json::from_slice(bytes)?)
+    }
+}
+
+/// The small, fast [postcard](https://postcard.jamesmunns.com/wire-format) format.
+///
+/// It stores no field names, so readers and writers must agree on the type exactly. Use [`Json`]
+/// for a type that will change.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Compact;
+
+impl<T: Serialize + DeserializeOwned> Codec<T> for Compact {
+    fn encode(&self, value: &T, output: &mut Vec<u8>) -> Result<(), CodecError> {
+        *output = postcard::to_extend(value, std::mem::take(output))?;
+        Ok(())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<T, CodecError> {
+        match postcard::take_from_bytes(bytes)? {
+            (value, []) => Ok(value),
+            (_, rest) => {
+                Err(format!("{} bytes are left over: is it another type?", rest.len()).into())
+            }
+        }
+    }
+}

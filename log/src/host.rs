@@ -1,0 +1,49 @@
+//! What an app needs to feed topic sources and sinks from its tasks. The `millstream` crate does
+//! not export it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use millstream_client::Client;
+
+use crate::Log;
+pub use crate::client_error::from_client;
+pub use crate::read::{
+    Assignment, Decode, Lane, Progress, Reader, STALL_NOTICE, STALL_REMINDER, Status, TopicInput,
+    explain_open_transactions, resolve_start,
+};
+pub use crate::record::keyed;
+pub use crate::timestamp::millis;
+pub use crate::write::{Batcher, Encode, Layout, Outlet, TopicOutput, Writer, open_for_writing};
+
+/// A task's inputs and outputs.
+pub trait TaskIo: Send + Sync + 'static {
+    /// The task's partition of `topic`, which is handed out once.
+    fn assignment(self: Arc<Self>, topic: &Arc<str>) -> Option<Box<dyn Assignment>>;
+
+    /// A way into the task's transactions.
+    fn outlet(self: Arc<Self>, topic: &Arc<str>) -> Box<dyn Outlet>;
+}
+
+/// The host that topic sources and sinks look for in their run.
+pub struct Hosted(pub Arc<dyn TaskIo>);
+
+/// The client behind a log.
+pub fn client(log: &Log) -> &Client {
+    log.client()
+}
+
+/// Where a log keeps its data.
+pub enum Home<'a> {
+    /// In this directory.
+    Directory(&'a Path),
+    /// In a cluster.
+    Cluster,
+    /// In memory.
+    Memory,
+}
+
+/// Where `log` keeps its data.
+pub fn home(log: &Log) -> Home<'_> {
+    log.home()
+}

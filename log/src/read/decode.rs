@@ -1,0 +1,124 @@
+//! The three views of a topic's records: whole, by value, and by key and value.
+
+use std::sync::Arc;
+
+use millstream_core::host::Stamp;
+use millstream_protocol::batch::RecordRef;
+
+use super::lane::Lane;
+use super::reader::Decode;
+use crate::record::{Place, keyed};
+use crate::topic::Format;
+use crate::{CodecError, Cursor, Header, Keyed, Record, Timestamp};
+
+impl<K: 'static, V: 'static> Format<K, V> {
+    #[inline]
+    fn key(&self, record: &RecordRef<'_>) -> Result<Option<K>, CodecError> {
+        let Some(bytes) = record.key.filter(|_| self.has_keys) else { return Ok(None) };
+        let key = self.key.decode_shared(bytes, record.buffer());
+        key.map(Some).map_err(|error| error.about("the key does not decode"))
+    }
+
+    /// Decodes the value, and takes the event time from it.
+    #[inline]
+    fn value(
+        &self,
+        record: &RecordRef<'_>,
+        watermarks: &mut [i64],
+        stamp: &mut Stamp,
+    ) -> Result<Option<V>, CodecError> {
+        let value = record.value.map(|bytes| self.value.decode_shared(bytes, record.buffer()));
+        let value = value.transpose().map_err(|error| error.about("the value does not decode"))?;
+        stamp.watermark = watermarks[0];
+        stamp.time = match (&self.time_of, &value) {
+            (Some(time_of), Some(value)) => time_of(value).as_millis(),
+            // A tombstone's timestamp is on another clock, and must not close windows.
+            (Some(_), None) => stamp.watermark,
+            (None, _) => record.timestamp,
+        };
+        watermarks[0] = stamp.watermark.max(stamp.time.saturating_sub(self.disorder_ms));
+        Ok(value)
+    }
+}
+
+pub(crate) struct Values<K, V>(pub(crate) Format<K, V>);
+
+impl<K: 'static, V: 'static> Decode for Values<K, V> {
+    type Out = V;
+
+    #[inline]
+    fn decode(
+        &mut self,
+        record: &RecordRef<'_>,
+        watermarks: &mut [i64],
+        stamp: &mut Stamp,
+    ) -> Result<Option<V>, CodecError> {
+        self.0.value(record, watermarks, stamp)
+    }
+}
+
+pub(crate) struct KeyedValues<K, V>(pub(crate) Format<K, V>);
+
+impl<K: 'static, V: 'static> Decode for KeyedValues<K, V> {
+    type Out = Keyed<K, V>;
+
+    #[inline]
+    fn decode(
+        &mut self,
+        record: &RecordRef<'_>,
+        watermarks: &mut [i64],
+        stamp: &mut Stamp,
+    ) -> Result<Option<Keyed<K, V>>, CodecError> {
+        let Some(key) = self.0.key(record)? else { return Ok(None) };
+        Ok(self.0.value(record, watermarks, stamp)?.map(|value| keyed(key, value)))
+    }
+}
+
+pub(crate) struct WholeRecords<K, V> {
+    format: Format<K, V>,
+    cursor_names_topics: bool,
+    place: Option<Arc<Place>>,
+}
+
+impl<K, V> WholeRecords<K, V> {
+    pub(crate) fn new(format: Format<K, V>, cursor_names_topics: bool) -> Self {
+        Self { format, cursor_names_topics, place: None }
+    }
+}
+
+impl<K: 'static, V: 'static> Decode for WholeRecords<K, V> {
+    type Out = Record<K, V>;
+
+    fn begin(&mut self, lanes: &[Lane], current: usize) {
+        let cursor_names_topics = self.cursor_names_topics;
+        let mut cursor = Cursor::default();
+        for lane in lanes {
+            let topic = cursor_names_topics.then(|| lane.partition().topic.clone());
+            cursor.set_in(topic, lane.partition().partition.0, lane.progress().position.0);
+        }
+        let here = lanes[current].partition();
+        let (topic, partition) = (here.topic.clone(), here.partition.0);
+        self.place = Some(Arc::new(Place { topic, partition, cursor, cursor_names_topics }));
+    }
+
+    #[inline]
+    fn decode(
+        &mut self,
+        record: &RecordRef<'_>,
+        watermarks: &mut [i64],
+        stamp: &mut Stamp,
+    ) -> Result<Option<Record<K, V>>, CodecError> {
+        let headers = record.headers.map(|header| Header {
+            name: String::from_utf8_lossy(header.key).into_owned(),
+            value: header.value.map(|value| record.share(value)),
+        });
+        Ok(Some(Record {
+            key: self.format.key(record)?,
+            value: self.format.value(record, watermarks, stamp)?,
+            headers: headers.collect(),
+            timestamp: Timestamp::from_millis(record.timestamp),
+            offset: record.offset.0,
+            place: self.place.clone().expect("`begin` comes first"),
+        }))
+    }
+}

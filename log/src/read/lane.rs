@@ -1,0 +1,189 @@
+//! One partition being read.
+
+use std::collections::VecDeque;
+use std::task::{Poll, ready};
+
+use millstream_client::{Fetched, Fetcher, PartitionReader};
+use millstream_core::host::{Cx, InputId, NO_TIME};
+use millstream_core::{Error, ErrorKind};
+use millstream_protocol::batch::{Batch, BatchError, RecordRef, Records};
+use millstream_protocol::{Offset, TopicPartition};
+
+use crate::client_error::from_client;
+
+/// The most that one batch may decompress to.
+pub(super) const MAX_DECOMPRESSED_BATCH_BYTES: usize = 256 << 20;
+
+const NO_END: Offset = Offset(u64::MAX);
+
+/// How far a lane has been read.
+pub struct Progress {
+    /// The next offset to read.
+    pub position: Offset,
+    /// One watermark for an ordinary partition, or one for each sender of a repartition topic.
+    pub watermarks: Vec<i64>,
+    pub(super) input: Option<InputId>,
+}
+
+/// A partition, the records fetched from it, and the bounds on reading them.
+pub struct Lane {
+    fetcher: Fetcher,
+    reader: PartitionReader,
+    progress: Progress,
+    /// The batch being read, and the same from its beginning.
+    records: Records,
+    unread_records: Records,
+    queued: VecDeque<Batch>,
+    /// Where the partition ended for committed reads, when last heard.
+    stable_end: Option<Offset>,
+    end: Offset,
+    /// The lane ends at the first record with a later timestamp.
+    pub(super) last_timestamp: i64,
+    /// Records below this are passed over.
+    pub(super) first_wanted: Offset,
+    /// What has been fetched is held back while it reaches beyond this.
+    pub(super) released_to: Offset,
+    pub(super) skips_deleted: bool,
+}
+
+impl Lane {
+    /// Starts fetching `partition` at `position`.
+    pub fn new(fetcher: &Fetcher, partition: TopicPartition, position: Offset) -> Self {
+        Self {
+            fetcher: fetcher.clone(),
+            reader: fetcher.read(partition, position),
+            progress: Progress { position, watermarks: vec![NO_TIME], input: None },
+            records: Records::default(),
+            unread_records: Records::default(),
+            queued: VecDeque::new(),
+            stable_end: None,
+            end: NO_END,
+            last_timestamp: i64::MAX,
+            first_wanted: Offset(0),
+            released_to: NO_END,
+            skips_deleted: false,
+        }
+    }
+
+    /// Carries on from these watermarks.
+    #[must_use]
+    pub fn with_watermarks(mut self, watermarks: Vec<i64>) -> Self {
+        self.progress.watermarks = watermarks;
+        self
+    }
+
+    /// The partition.
+    pub fn partition(&self) -> &TopicPartition {
+        self.reader.partition()
+    }
+
+    /// How far it has been read.
+    pub fn progress(&self) -> &Progress {
+        &self.progress
+    }
+
+    /// Stops before `end`, or never.
+    pub fn set_end(&mut self, end: Option<Offset>) {
+        self.end = end.unwrap_or(NO_END);
+    }
+
+    /// Whether there is nothing to read for now.
+    pub fn is_caught_up(&self) -> bool {
+        self.is_at_end() || self.stable_end.is_some_and(|end| self.progress.position >= end)
+    }
+
+    pub(super) fn lower_end(&mut self, end: Offset) {
+        self.end = self.end.min(end);
+    }
+
+    pub(super) fn is_at_end(&self) -> bool {
+        self.progress.position >= self.end
+    }
+
+    /// Where it will stand after reading what has been fetched.
+    pub(super) fn fetched_to(&self) -> Offset {
+        self.reader.position().min(self.end).max(self.progress.position)
+    }
+
+    /// The next record of the current batch. The caller moves the position once it is decoded.
+    /// After `None`, call [`settle`](Self::settle).
+    #[inline]
+    pub(super) fn next_record(&mut self) -> Result<Option<(RecordRef<'_>, &mut Progress)>, Error> {
+        match self.records.next() {
+            Some(Ok(record))
+                if record.offset >= self.end || record.timestamp > self.last_timestamp =>
+            {
+                self.end = self.end.min(record.offset);
+                self.progress.position = self.progress.position.max(self.end);
+                Ok(None)
+            }
+            Some(Ok(record)) => Ok(Some((record, &mut self.progress))),
+            Some(Err(cause)) => {
+                Err(damaged(self.reader.partition(), self.progress.position, cause))
+            }
+            None => Ok(None),
+        }
+    }
+
+    /// Puts back a record found past the end, since the end can move.
+    pub(super) fn settle(&mut self) {
+        if self.is_at_end() {
+            self.rewind();
+        }
+    }
+
+    /// Goes back to the position, within the current batch.
+    pub(super) fn rewind(&mut self) {
+        self.records = self.unread_records.clone();
+        self.records.skip_to(self.progress.position.max(self.first_wanted));
+    }
+
+    /// Waits until the current batch has records. At its end it is never woken.
+    pub(super) fn poll_readable(&mut self, cx: &Cx) -> Poll<Result<(), Error>> {
+        if self.progress.input.is_none() {
+            let TopicPartition { topic, partition } = self.reader.partition();
+            self.progress.input = Some(cx.run().input(topic, partition.0));
+        }
+        while !self.is_at_end() && self.fetched_to() <= self.released_to {
+            if self.records.remaining() > 0 {
+                return Poll::Ready(Ok(()));
+            }
+            let batch = self.queued.pop_front();
+            let records = batch.as_ref().map(|batch| batch.records(MAX_DECOMPRESSED_BATCH_BYTES));
+            let damaged = |cause| damaged(self.reader.partition(), self.progress.position, cause);
+            self.unread_records = records.transpose().map_err(damaged)?.unwrap_or_default();
+            self.rewind();
+            if batch.is_none() {
+                // Markers, aborted records and gaps may follow the last record.
+                self.progress.position = self.fetched_to();
+                if !self.is_at_end() {
+                    ready!(self.poll_fetch(cx))?;
+                }
+            }
+        }
+        Poll::Pending
+    }
+
+    fn poll_fetch(&mut self, cx: &Cx) -> Poll<Result<(), Error>> {
+        match ready!(self.reader.poll_next(&mut cx.task())) {
+            Ok(Fetched { batches, last_stable_offset, .. }) => {
+                (self.queued, self.stable_end) = (batches.into(), Some(last_stable_offset));
+            }
+            Err(error) => {
+                let earliest = error.available_offsets().map(|available| available.start);
+                let skip_to =
+                    earliest.filter(|&at| self.skips_deleted && at > self.progress.position);
+                let earliest = skip_to.ok_or_else(|| from_client(error))?;
+                let partition = self.partition().clone();
+                tracing::warn!("{partition}: skipping deleted records, up to offset {earliest}");
+                self.reader = self.fetcher.read(partition, earliest);
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+#[cold]
+fn damaged(partition: &TopicPartition, position: Offset, cause: BatchError) -> Error {
+    Error::new(ErrorKind::Io, format!("{partition}: cannot read from offset {position}: {cause}"))
+}

@@ -1,0 +1,194 @@
+//! The stage behind every topic source: it takes turns among lanes and decodes their records.
+
+use std::task::Poll;
+
+use futures::FutureExt;
+use millstream_core::host::{Barrier, BarrierInjector, Cx, Event, Guard, NO_TIME, Stage, Stamp};
+use millstream_core::{Error, ErrorKind, or_fail};
+use millstream_protocol::batch::RecordRef;
+
+use super::lane::{Lane, Progress};
+use crate::codec::{CodecError, CodecWait, Setback};
+
+/// What an [`Assignment`] wants of its reader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// Read the lanes.
+    Reading,
+    /// Emit barriers only. The assignment has arranged to be polled again.
+    Paused,
+    /// Complete.
+    Finished,
+}
+
+/// Decides which partitions a source reads, and what becomes of its positions.
+pub trait Assignment: Send + 'static {
+    /// Adds, removes and bounds lanes. It is called between batches and before every wait.
+    fn poll(&mut self, lanes: &mut Vec<Lane>, cx: &mut Cx) -> Result<Status, Error>;
+
+    /// Notes where the lanes stand as `barrier` leaves the source.
+    fn at_barrier(&mut self, barrier: Barrier, lanes: &[Lane]) {
+        let _ = (barrier, lanes);
+    }
+
+    /// Deals with a record that does not decode. `Ok` skips it.
+    fn undecodable(&mut self, record: &RecordRef<'_>, error: Error) -> Result<(), Error> {
+        let _ = record;
+        Err(error)
+    }
+}
+
+/// Turns records into elements.
+pub trait Decode: Send + 'static {
+    /// The element.
+    type Out;
+
+    /// Called before a run of records from `lanes[current]`.
+    fn begin(&mut self, lanes: &[Lane], current: usize) {
+        let _ = (lanes, current);
+    }
+
+    /// Decodes a record, or skips it with `None`. It sets the time and watermark in `stamp`, and
+    /// advances the lane's `watermarks`.
+    fn decode(
+        &mut self,
+        record: &RecordRef<'_>,
+        watermarks: &mut [i64],
+        stamp: &mut Stamp,
+    ) -> Result<Option<Self::Out>, CodecError>;
+}
+
+/// A source of the records in the lanes that an [`Assignment`] gives it.
+pub struct Reader<D> {
+    decoder: D,
+    assignment: Box<dyn Assignment>,
+    lanes: Vec<Lane>,
+    /// The lane read last, and whether its run of records goes on.
+    current: usize,
+    in_run: bool,
+    barriers: BarrierInjector,
+    emitted_watermark: i64,
+    codec_wait: Option<CodecWait>,
+    guard: Guard,
+}
+
+impl<D: Decode> Reader<D> {
+    /// A reader with no lanes yet.
+    pub fn new(decoder: D, assignment: Box<dyn Assignment>, guard: Guard) -> Self {
+        Self {
+            decoder,
+            assignment,
+            lanes: Vec::new(),
+            current: 0,
+            in_run: false,
+            barriers: BarrierInjector::default(),
+            emitted_watermark: NO_TIME,
+            codec_wait: None,
+            guard,
+        }
+    }
+
+    /// Takes one step in the current lane, which may or may not give an element.
+    #[inline]
+    fn read_record(&mut self, cx: &mut Cx) -> Result<Option<D::Out>, Error> {
+        let lane = &mut self.lanes[self.current];
+        let (record, Progress { position, watermarks, input, .. }) = match lane.next_record()? {
+            Some(next) => next,
+            None => {
+                self.in_run = false;
+                lane.settle();
+                return Ok(None);
+            }
+        };
+        let mut stamp = Stamp { input: *input, offset: record.offset.0, ..Stamp::NONE };
+        cx.stamp = stamp;
+        let decode = || self.decoder.decode(&record, watermarks, &mut stamp);
+        let element = match self.guard.call(cx, decode)? {
+            Ok(element) => element,
+            Err(CodecError(Setback::Failed(cause))) => {
+                let origin = cx.run().origin(&cx.stamp).expect("a lane has an input id");
+                let error = Error::new(ErrorKind::Codec, cause).with_origin(origin);
+                let unhandled = self.assignment.undecodable(&record, error);
+                unhandled.or_else(|error| self.guard.supervise(error))?;
+                None
+            }
+            Err(CodecError(Setback::Wait(wait))) => {
+                (self.codec_wait, self.in_run) = (Some(wait), false);
+                lane.rewind();
+                return Ok(None);
+            }
+        };
+        *position = record.offset + 1;
+        cx.stamp = stamp;
+        Ok(element)
+    }
+
+    /// Finds the next lane with records, going round so that none starves.
+    fn begin_run(&mut self, cx: &mut Cx) -> Result<bool, Error> {
+        if let Some(wait) = &mut self.codec_wait {
+            let Poll::Ready(ready) = wait.poll_unpin(&mut cx.task()) else { return Ok(false) };
+            self.codec_wait = None;
+            ready?;
+        }
+        for step in 1..=self.lanes.len() {
+            let index = (self.current + step) % self.lanes.len();
+            if self.lanes[index].poll_readable(cx)?.is_ready() {
+                (self.current, self.in_run) = (index, true);
+                self.decoder.begin(&self.lanes, index);
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn advanced_watermark(&mut self) -> Option<i64> {
+        let watermarks = self.lanes.iter().flat_map(|lane| &lane.progress().watermarks);
+        let lowest = watermarks.copied().min().filter(|&lowest| lowest > self.emitted_watermark)?;
+        self.emitted_watermark = lowest;
+        Some(lowest)
+    }
+
+    /// Whatever is due between runs of records, or `None` once a run has begun.
+    #[inline(never)]
+    fn between_runs(&mut self, cx: &mut Cx) -> Result<Option<Event<D::Out>>, Error> {
+        self.in_run = false;
+        let status = self.assignment.poll(&mut self.lanes, cx)?;
+        if let Some(watermark) = self.advanced_watermark() {
+            return Ok(Some(Event::Watermark(watermark)));
+        }
+        if let Some(barrier) = self.barriers.next(cx) {
+            self.assignment.at_barrier(barrier, &self.lanes);
+            return Ok(Some(Event::Barrier(barrier)));
+        }
+        let status = match status {
+            Status::Reading if self.begin_run(cx)? => return Ok(None),
+            // Looking for records can move a lane past markers, up to its end.
+            Status::Reading => self.assignment.poll(&mut self.lanes, cx)?,
+            status => status,
+        };
+        Ok(Some(if status == Status::Finished { Event::Done } else { Event::Pending }))
+    }
+}
+
+impl<D: Decode> Stage for Reader<D> {
+    type Out = D::Out;
+
+    fn pull(&mut self, cx: &mut Cx) -> Event<D::Out> {
+        while cx.spend() {
+            if self.in_run && !self.barriers.is_due(cx) {
+                if let Some(element) = or_fail!(self.read_record(cx)) {
+                    return Event::Element(element);
+                }
+            } else if let Some(event) = or_fail!(self.between_runs(cx)) {
+                return event;
+            }
+        }
+        Event::Pending
+    }
+
+    fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
+        // The assignment may pause or remove the lane being read.
+        self.in_run = false;
+        self.assignment.poll(&mut self.lanes, cx).map(drop)
+    }
+}

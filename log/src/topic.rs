@@ -1,0 +1,227 @@
+//! A topic with types, as sources and sinks.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millstream_core::{Error, Flow, Sink, Source};
+
+use crate::codec::Unused;
+use crate::read::{self, KeyedValues, Selector, Values, WholeRecords};
+use crate::timestamp::millis;
+use crate::write::{self, Appended, Partitioner};
+use crate::{Codec, Cursor, Keyed, Log, NewRecord, ReadOptions, Record, Timestamp};
+
+type TimeOf<V> = dyn Fn(&V) -> Timestamp + Send + Sync;
+
+/// How a topic's records map to keys, values, times and partitions.
+pub(crate) struct Format<K, V> {
+    pub(crate) key: Arc<dyn Codec<K>>,
+    /// Without a key codec, keys are neither read nor written.
+    pub(crate) has_keys: bool,
+    pub(crate) value: Arc<dyn Codec<V>>,
+    pub(crate) time_of: Option<Arc<TimeOf<V>>>,
+    pub(crate) disorder_ms: i64,
+    pub(crate) partitioner: Partitioner<K, V>,
+}
+
+impl<K, V> Clone for Format<K, V> {
+    fn clone(&self) -> Self {
+        Self {
+            key: self.key.clone(),
+            value: self.value.clone(),
+            time_of: self.time_of.clone(),
+            partitioner: self.partitioner.clone(),
+            ..*self
+        }
+    }
+}
+
+/// A topic of a [`Log`], with keys of type `K` and values of type `V`.
+///
+/// It is only a description: the log is first asked about the topic when a stream runs.
+///
+/// ```
+/// # use millstream_core::{Sink, Source};
+/// # use millstream_log::{Json, Log, Start, Text, Topic, Until};
+/// # #[tokio::main] async fn main() -> Result<(), millstream_core::Error> {
+/// let log = Log::in_memory().await?;
+/// let scores: Topic<String, u32> = log.topic("scores", Json).keys(Text);
+/// Source::from_iter([("ada".to_owned(), 3)]).run_with(scores.sink()).await?;
+///
+/// let replay = scores.values(Start::Beginning.until(Until::End));
+/// assert_eq!(replay.run_with(Sink::collect()).await?, [3]);
+/// # Ok(()) }
+/// ```
+pub struct Topic<K, V> {
+    log: Log,
+    selector: Selector,
+    format: Format<K, V>,
+}
+
+impl Log {
+    /// The topic `name`, whose values `codec` reads and writes. Add [`keys`](Topic::keys) to use
+    /// its keys too.
+    pub fn topic<V>(&self, name: &str, codec: impl Codec<V>) -> Topic<(), V> {
+        self.select(Selector::Name(name.into()), codec)
+    }
+
+    /// Every topic whose name matches `pattern`, in which `*` stands for any text, to read as one.
+    /// Topics created later are picked up within seconds. It cannot be written to.
+    pub fn topics_matching<V>(&self, pattern: &str, codec: impl Codec<V>) -> Topic<(), V> {
+        self.select(Selector::Pattern(pattern.into()), codec)
+    }
+
+    fn select<V>(&self, selector: Selector, codec: impl Codec<V>) -> Topic<(), V> {
+        let format = Format {
+            key: Arc::new(Unused),
+            has_keys: false,
+            value: Arc::new(codec),
+            time_of: None,
+            disorder_ms: 0,
+            partitioner: Partitioner::KeyHash,
+        };
+        Topic { log: self.clone(), selector, format }
+    }
+}
+
+impl<V: 'static> Topic<(), V> {
+    /// Reads and writes keys with `codec`.
+    pub fn keys<K>(self, codec: impl Codec<K>) -> Topic<K, V> {
+        let Format { value, time_of, disorder_ms, partitioner, .. } = self.format;
+        let (key, partitioner) = (Arc::new(codec), partitioner.for_keys());
+        let format = Format { key, has_keys: true, value, time_of, disorder_ms, partitioner };
+        Topic { log: self.log, selector: self.selector, format }
+    }
+}
+
+impl<K: Send + 'static, V: Send + 'static> Topic<K, V> {
+    /// The topic's name, or the pattern.
+    pub fn name(&self) -> &str {
+        self.selector.text()
+    }
+
+    /// Takes each record's event time from its value, instead of from its timestamp.
+    ///
+    /// `disorder` is how far behind the latest time in its partition a record may be. The
+    /// watermark trails by that much, and windows close as it passes them.
+    #[must_use]
+    pub fn event_time<T: Into<Timestamp>>(
+        mut self,
+        time_of: impl Fn(&V) -> T + Send + Sync + 'static,
+        disorder: Duration,
+    ) -> Self {
+        self.format.time_of = Some(Arc::new(move |value| time_of(value).into()));
+        self.disorder(disorder)
+    }
+
+    /// Sets the disorder of [`event_time`](Self::event_time) alone, for a topic whose timestamps
+    /// are the event times. The default is none.
+    #[must_use]
+    pub fn disorder(mut self, disorder: Duration) -> Self {
+        self.format.disorder_ms = millis(disorder);
+        self
+    }
+
+    /// Writes each record to the next partition in turn, whatever its key.
+    ///
+    /// By default a key goes where Java's producer would put it, and records without one fill a
+    /// batch for one partition before moving to the next.
+    #[must_use]
+    pub fn round_robin(mut self) -> Self {
+        self.format.partitioner = Partitioner::RoundRobin;
+        self
+    }
+
+    /// Writes each record to the partition that `choose` gives for its key, its value and the
+    /// number of partitions.
+    #[must_use]
+    pub fn partition_by(
+        mut self,
+        choose: impl Fn(Option<&K>, Option<&V>, u32) -> u32 + Send + Sync + 'static,
+    ) -> Self {
+        self.format.partitioner = Partitioner::Custom(Arc::new(choose));
+        self
+    }
+
+    /// Reads whole records, tombstones included.
+    ///
+    /// - **Emits** each committed record, in order within its partition.
+    /// - **Completes** at the bound, if there is one.
+    /// - **Fails** on a record that does not decode, naming its offset, unless supervised.
+    /// - **Barrier:** injects them.
+    pub fn records(&self, options: impl Into<ReadOptions>) -> Source<Record<K, V>> {
+        let (format, is_pattern) = (self.format.clone(), self.selector.is_pattern());
+        let decoder = move || WholeRecords::new(format.clone(), is_pattern);
+        read::source("records", &self.log, &self.selector, options.into(), decoder)
+    }
+
+    /// Like [`records`](Self::records), but emits only the values, and skips tombstones.
+    pub fn values(&self, options: impl Into<ReadOptions>) -> Source<V> {
+        let format = self.format.clone();
+        let decoder = move || Values(format.clone());
+        read::source("values", &self.log, &self.selector, options.into(), decoder)
+    }
+
+    /// Like [`values`](Self::values), with the keys, which it trusts the topic to be partitioned
+    /// by. That spares a `key_by`. It skips records that have no key.
+    pub fn keyed(&self, options: impl Into<ReadOptions>) -> Source<Keyed<K, V>> {
+        let format = self.format.clone();
+        let decoder = move || KeyedValues(format.clone());
+        read::source("keyed", &self.log, &self.selector, options.into(), decoder)
+    }
+
+    /// Emits each partition's number with a source of its [`records`](Self::records), to process
+    /// them separately, as with `flat_map_merge`. It lists the partitions once, when it runs.
+    pub fn partitioned(
+        &self,
+        options: impl Into<ReadOptions>,
+    ) -> Source<(u32, Source<Record<K, V>>)> {
+        let (listed, topic, options) = (self.clone(), self.clone(), options.into());
+        let selected = options.clone();
+        Source::from_iter([()])
+            .try_map_async(1, move |()| {
+                let (topic, options) = (listed.clone(), selected.clone());
+                async move { Ok(read::partition_ids(&topic.log, &topic.selector, &options).await?) }
+            })
+            .map_concat(|ids| ids)
+            .map(move |id| (id, topic.records(options.clone().partitions([id]))))
+    }
+
+    /// The cursor that reading with these options would begin at, now.
+    pub async fn cursor(&self, options: impl Into<ReadOptions>) -> Result<Cursor, Error> {
+        read::starting_cursor(&self.log, &self.selector, &options.into()).await
+    }
+
+    /// Writes records, creating the topic if it is missing and the log allows that.
+    ///
+    /// - **Backpressures** while the log does.
+    /// - **Completes** once the log has acknowledged every record.
+    /// - **Barrier:** waits for the acknowledgements; in an app, drains into the transaction.
+    pub fn sink<T: Into<NewRecord<K, V>> + Send + 'static>(&self) -> Sink<T> {
+        write::sink("sink", &self.log, &self.selector, self.format.clone(), T::into)
+    }
+
+    /// Like [`sink`](Self::sink), for values without keys.
+    pub fn value_sink(&self) -> Sink<V> {
+        write::sink("value_sink", &self.log, &self.selector, self.format.clone(), NewRecord::value)
+    }
+
+    /// Like [`sink`](Self::sink), but emits where each record went, in input order, once the log
+    /// has acknowledged it. In an app, these writes are outside the transaction.
+    pub fn flow<T: Into<NewRecord<K, V>> + Send + 'static>(&self) -> Flow<T, Appended> {
+        write::flow(&self.log, &self.selector, self.format.clone())
+    }
+}
+
+impl<K, V> Clone for Topic<K, V> {
+    fn clone(&self) -> Self {
+        Self { log: self.log.clone(), selector: self.selector.clone(), format: self.format.clone() }
+    }
+}
+
+impl<K, V> fmt::Debug for Topic<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Topic").field(&self.selector.text()).finish()
+    }
+}

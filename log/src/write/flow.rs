@@ -1,0 +1,137 @@
+//! Writing records and emitting where they went.
+
+use std::task::Poll;
+
+use futures::FutureExt;
+use millstream_client::Delivery;
+use millstream_core::host::{Chain, Cx, Event, Guard, Node, Stage, Stamp, Upstream};
+use millstream_core::{Error, Flow, next_element, or_fail};
+use millstream_protocol::PartitionId;
+use millstream_protocol::batch::BatchBuilder;
+
+use super::batcher::{Layout, Outlet, too_large};
+use super::encode::{Encoded, RecordEncoder, headers_of};
+use super::outlet::ProducerOutlet;
+use super::{ONE_TOPIC, write_error};
+use crate::client_error::from_client;
+use crate::codec::{CodecError, CodecWait, Setback};
+use crate::read::Selector;
+use crate::topic::Format;
+use crate::{Log, NewRecord};
+
+const MAX_UNACKNOWLEDGED_RECORDS: usize = 4096;
+/// Records without keys go to one partition for this many, so that they share batches.
+const RECORDS_PER_PARTITION_TURN: u32 = 256;
+
+/// Where a record was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    partition: u32,
+    offset: u64,
+}
+
+impl Appended {
+    /// The record's partition.
+    pub fn partition(&self) -> u32 {
+        self.partition
+    }
+
+    /// The record's offset.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+}
+
+pub(crate) fn flow<T, K: Send + 'static, V: Send + 'static>(
+    log: &Log,
+    selector: &Selector,
+    format: Format<K, V>,
+) -> Flow<T, Appended>
+where
+    T: Into<NewRecord<K, V>> + Send + 'static,
+{
+    let (log, topic) = (log.clone(), selector.text().clone());
+    let node = Node::flow("flow", move |upstream, guard| Sending {
+        upstream,
+        encoder: RecordEncoder::new(format.clone(), ()),
+        outlet: ProducerOutlet::new(log.clone(), topic.clone()),
+        sent: 0,
+        waiting: None,
+        guard,
+    });
+    let records = Flow::new().map(T::into);
+    let deliveries = records.then::<Delivery>(node.require(!selector.is_pattern(), ONE_TOPIC));
+    deliveries.try_map_async(MAX_UNACKNOWLEDGED_RECORDS, |delivery| async {
+        let partition = delivery.partition().0;
+        Ok(Appended { partition, offset: delivery.await.map_err(from_client)?.0 })
+    })
+}
+
+struct Sending<K, V> {
+    upstream: Upstream<NewRecord<K, V>>,
+    encoder: RecordEncoder<(), K, V, ()>,
+    outlet: ProducerOutlet,
+    sent: u32,
+    waiting: Option<(CodecWait, NewRecord<K, V>, Stamp)>,
+    guard: Guard,
+}
+
+impl<K: 'static, V: 'static> Sending<K, V> {
+    fn send(
+        &mut self,
+        record: &NewRecord<K, V>,
+        stamp: &Stamp,
+        layout: Layout,
+    ) -> Result<Delivery, CodecError> {
+        let turn = (layout.partitions, self.sent / RECORDS_PER_PARTITION_TURN);
+        let Encoded { partition, timestamp, key, value } =
+            self.encoder.encode_record(record, stamp, turn)?;
+        let mut batch = BatchBuilder::new();
+        batch.push(timestamp, key, value, headers_of(record));
+        if batch.size_bytes() > layout.max_batch_bytes {
+            return Err(too_large(batch.size_bytes(), layout.max_batch_bytes).into());
+        }
+        self.sent = self.sent.wrapping_add(1);
+        Ok(self.outlet.start_send(PartitionId(partition), batch)?)
+    }
+}
+
+impl<K: Send + 'static, V: Send + 'static> Stage for Sending<K, V> {
+    type Out = Delivery;
+
+    fn pull(&mut self, cx: &mut Cx) -> Event<Delivery> {
+        loop {
+            let Poll::Ready(layout) = self.outlet.poll_ready(&mut cx.task()) else {
+                return Event::Pending;
+            };
+            let layout = or_fail!(layout);
+            if let Some((wait, ..)) = &mut self.waiting {
+                let Poll::Ready(ready) = wait.poll_unpin(&mut cx.task()) else {
+                    return Event::Pending;
+                };
+                or_fail!(ready.map_err(Error::from));
+            }
+            let record = match self.waiting.take() {
+                Some((_, record, stamp)) => {
+                    cx.stamp = stamp;
+                    record
+                }
+                None => next_element!(self.upstream, cx),
+            };
+            let guard = self.guard.clone();
+            match or_fail!(guard.call(cx, || self.send(&record, &cx.stamp, layout))) {
+                Ok(delivery) => return Event::Element(delivery),
+                Err(CodecError(Setback::Wait(wait))) => {
+                    self.waiting = Some((wait, record, cx.stamp))
+                }
+                Err(CodecError(Setback::Failed(cause))) => {
+                    or_fail!(guard.supervise(guard.locate(cx, &cx.stamp, write_error(cause))));
+                }
+            }
+        }
+    }
+
+    fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
+        self.upstream.progress(cx)
+    }
+}

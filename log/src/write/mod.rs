@@ -1,0 +1,57 @@
+//! Topics as sinks.
+
+mod batcher;
+mod encode;
+mod flow;
+mod outlet;
+mod writer;
+
+use std::sync::Arc;
+
+pub use batcher::{Batcher, Layout, Outlet};
+pub(crate) use encode::Partitioner;
+pub use flow::Appended;
+pub(crate) use flow::flow;
+use millstream_core::host::{Node, sink_from_node};
+use millstream_core::{BoxError, Error, ErrorKind, Sink};
+pub use outlet::open_for_writing;
+pub use writer::{Encode, Writer};
+
+use self::encode::RecordEncoder;
+use self::outlet::ProducerOutlet;
+use crate::host::Hosted;
+use crate::read::Selector;
+use crate::topic::Format;
+use crate::{Log, NewRecord};
+
+const ONE_TOPIC: &str = "a pattern can only be read; name the one topic to write to";
+
+/// Tells an app which topic a sink writes to.
+pub struct TopicOutput(pub Arc<str>);
+
+pub(crate) fn sink<T: Send + 'static, K: Send + 'static, V: Send + 'static>(
+    operator: &'static str,
+    log: &Log,
+    selector: &Selector,
+    format: Format<K, V>,
+    to_record: impl Fn(T) -> NewRecord<K, V> + Copy + Send + Sync + 'static,
+) -> Sink<T> {
+    let (log, topic) = (log.clone(), selector.text().clone());
+    let node = Node::new(operator, move |build| {
+        let outlet = match build.run().host::<Hosted>() {
+            Some(task) => task.0.clone().outlet(&topic),
+            None => Box::new(ProducerOutlet::new(log.clone(), topic.clone())),
+        };
+        let encoder = RecordEncoder::new(format.clone(), to_record);
+        let writer = Writer::new(build.input(), encoder, outlet, build.guard());
+        build.sink(writer);
+        Ok(())
+    });
+    let output = Arc::new(TopicOutput(selector.text().clone()));
+    sink_from_node(node.require(!selector.is_pattern(), ONE_TOPIC).with_extension(output))
+}
+
+/// A cause that is not already one of ours comes from a codec.
+fn write_error(cause: BoxError) -> Error {
+    cause.downcast().map_or_else(|cause| Error::new(ErrorKind::Codec, cause), |error| *error)
+}

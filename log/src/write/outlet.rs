@@ -1,0 +1,115 @@
+//! Writing outside an app, through an idempotent producer.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use millstream_client::{ConfigResource, Delivery, Producer, ProducerConfig};
+use millstream_core::Error;
+use millstream_core::host::Barrier;
+use millstream_protocol::batch::BatchBuilder;
+use millstream_protocol::{PartitionId, TopicPartition};
+
+use super::batcher::{Layout, Outlet};
+use crate::Log;
+use crate::client_error::from_client;
+
+/// Kafka's default `max.message.bytes`, for a topic whose configs may not be read.
+const DEFAULT_MAX_BATCH_BYTES: usize = 1_048_588;
+
+/// Describes a topic, creating it first if it is missing and the log allows that.
+pub async fn open_for_writing(log: &Log, topic: &str) -> Result<Layout, Error> {
+    log.auto_create_topic(topic).await?;
+    let client = log.client();
+    let partitions = client.describe_topic(topic).await.map_err(from_client)?.partition_count();
+    let configs = client.describe_configs(&ConfigResource::Topic(topic.to_owned())).await;
+    let limit = configs.into_iter().flatten().find(|config| config.name == "max.message.bytes");
+    let max_batch_bytes = limit.and_then(|config| config.value?.parse().ok());
+    Ok(Layout { partitions, max_batch_bytes: max_batch_bytes.unwrap_or(DEFAULT_MAX_BATCH_BYTES) })
+}
+
+enum State {
+    Opening(BoxFuture<'static, Result<(Producer, Layout), Error>>),
+    Open(Producer, Layout),
+}
+
+pub(super) struct ProducerOutlet {
+    /// Keeps an embedded log open.
+    _log: Log,
+    topic: Arc<str>,
+    state: State,
+    deliveries: VecDeque<Result<Delivery, Error>>,
+}
+
+impl ProducerOutlet {
+    pub(super) fn new(log: Log, topic: Arc<str>) -> Self {
+        let (opened, name) = (log.clone(), topic.clone());
+        let opening = async move {
+            let layout = open_for_writing(&opened, &name).await?;
+            let config = ProducerConfig::default().batch_bytes(layout.max_batch_bytes.min(1 << 20));
+            Ok((opened.client().producer(config).await.map_err(from_client)?, layout))
+        };
+        Self {
+            _log: log,
+            topic,
+            state: State::Opening(opening.boxed()),
+            deliveries: VecDeque::new(),
+        }
+    }
+
+    /// Sends a batch whose delivery the caller awaits. The outlet must have been ready.
+    pub(super) fn start_send(
+        &self,
+        partition: PartitionId,
+        batch: BatchBuilder,
+    ) -> Result<Delivery, Error> {
+        let State::Open(producer, _) = &self.state else { unreachable!("it has been ready") };
+        let partition = TopicPartition::new(self.topic.clone(), partition);
+        producer.start_send_batch(&partition, batch).map_err(from_client)
+    }
+
+    fn poll_delivered(&mut self, task: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        while let Some(delivery) = self.deliveries.front_mut() {
+            let delivery = delivery.as_mut().map_err(|error| error.clone())?;
+            ready!(delivery.poll_unpin(task)).map_err(from_client)?;
+            self.deliveries.pop_front();
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Outlet for ProducerOutlet {
+    fn poll_ready(&mut self, task: &mut Context<'_>) -> Poll<Result<Layout, Error>> {
+        _ = self.poll_delivered(task)?;
+        loop {
+            match &mut self.state {
+                State::Opening(opening) => {
+                    let (producer, layout) = ready!(opening.poll_unpin(task))?;
+                    self.state = State::Open(producer, layout);
+                }
+                State::Open(producer, layout) => {
+                    return producer.poll_ready(task).map_ok(|()| *layout).map_err(from_client);
+                }
+            }
+        }
+    }
+
+    fn send(&mut self, partition: PartitionId, batch: BatchBuilder) {
+        self.deliveries.push_back(self.start_send(partition, batch));
+    }
+
+    /// Records gather only while earlier ones are in flight, so there is no linger to tune.
+    fn progress(&mut self, task: &mut Context<'_>) -> Result<bool, Error> {
+        Ok(self.poll_delivered(task)?.is_ready())
+    }
+
+    fn poll_flush(
+        &mut self,
+        _: Option<Barrier>,
+        task: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        self.poll_delivered(task)
+    }
+}
