@@ -25,6 +25,10 @@ impl Failure {
         }
     }
 
+    pub(crate) fn interrupted() -> Self {
+        Self::Failed("interrupted before it was done".into())
+    }
+
     pub(crate) fn report(self) -> ExitCode {
         let (status, problem) = match self {
             Self::Usage(problem) => (2, problem),
@@ -39,5 +43,11 @@ impl Failure {
 impl From<millstream_core::Error> for Failure {
     fn from(error: millstream_core::Error) -> Self {
         Self::Failed(format!("{error:#}"))
+    }
+}
+
+impl From<millstream_client::Error> for Failure {
+    fn from(error: millstream_client::Error) -> Self {
+        Self::Failed(error.to_string())
     }
 }

@@ -4,6 +4,7 @@ mod commands;
 mod connection;
 mod failure;
 mod output;
+mod position;
 mod signals;
 
 use std::io::{self, IsTerminal};

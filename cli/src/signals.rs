@@ -40,6 +40,17 @@ pub(crate) fn interrupt() -> Outcome<Interrupt> {
     Ok(stopped.map(drop).boxed().shared())
 }
 
+/// For work that has nothing to finish when it is interrupted.
+pub(crate) async fn unless_interrupted<T, E: Into<Failure>>(
+    interrupt: &Interrupt,
+    work: impl Future<Output = Result<T, E>>,
+) -> Outcome<T> {
+    tokio::select! {
+        result = work => result.map_err(Into::into),
+        () = interrupt.clone() => Err(Failure::interrupted()),
+    }
+}
+
 /// Completes when standard output loses its reader, even if nothing is being written.
 pub(crate) async fn output_closed() {
     let (closed, is_closed) = oneshot::channel();

@@ -1,21 +1,36 @@
 //! One module for each command.
 
+mod bench;
 mod completions;
+mod consume;
+mod group;
+mod produce;
 mod serve;
+mod topic;
 
 use crate::failure::Outcome;
 use crate::signals::Interrupt;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
+    Produce(produce::Produce),
+    Consume(consume::Consume),
+    Topic(topic::Topic),
+    Group(group::Group),
     Serve(serve::Serve),
+    Bench(bench::Bench),
     Completions(completions::Completions),
 }
 
 impl Command {
     pub(crate) async fn run(self, interrupt: Interrupt) -> Outcome {
         match self {
+            Self::Produce(command) => command.run(interrupt).await,
+            Self::Consume(command) => command.run(interrupt).await,
+            Self::Topic(command) => command.run(interrupt).await,
+            Self::Group(command) => command.run(interrupt).await,
             Self::Serve(command) => command.run(interrupt).await,
+            Self::Bench(command) => command.run(interrupt).await,
             Self::Completions(command) => command.run(),
         }
     }
@@ -24,4 +39,13 @@ impl Command {
 fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
     pair.map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
+}
+
+fn parse_separator(text: &str) -> Result<String, &'static str> {
+    match text {
+        "" => Err("a separator cannot be empty"),
+        // A tab is hard to type into a shell.
+        r"\t" => Ok("\t".into()),
+        _ => Ok(text.into()),
+    }
 }

@@ -70,3 +70,8 @@ pub(crate) fn printable(text: &str) -> Cow<'_, str> {
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
+
+/// `1,2,3`, for one cell of a table.
+pub(crate) fn joined(items: impl IntoIterator<Item: Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,149 @@
+//! `millstream consume`
+
+mod line;
+mod printer;
+
+use std::io::{self, IsTerminal};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use millstream_core::KillSwitch;
+use millstream_log::{Cursor, Log, Raw, ReadOptions, Start, Topic, Until};
+use rustix::fs::FileType;
+
+use self::line::LineFormat;
+use self::printer::{Printed, Printer};
+use super::parse_separator;
+use crate::connection::{Connection, IfMissing};
+use crate::failure::{Failure, Outcome};
+use crate::output::{Progress, note, printable};
+use crate::position::{parse_start, parse_until, read_options};
+use crate::signals::{Interrupt, output_closed, unless_interrupted};
+
+const POSITIONS: &str = "\
+Positions:
+  beginning, end      The oldest record kept; the end when the command starts
+  1200                That offset in every partition
+  0:1200,1:980        A cursor: an offset for each partition
+  -10                 The last 10 records of each partition (--from only)
+  2025-01-31T09:00Z   A time. Without a zone, as in 2025-01-31 or \"2025-01-31 09:00\", it is local
+  2h                  That long ago, in s, m, h, d or w";
+
+/// Print a topic's committed values, one a line, and follow it
+///
+/// On stopping, it prints the cursor to resume from on standard error.
+#[derive(clap::Args, Debug)]
+#[command(after_help = POSITIONS)]
+pub(crate) struct Consume {
+    /// The topic to read
+    topic: String,
+    /// Where to start
+    #[arg(long, value_name = "POSITION", default_value = "beginning")]
+    #[arg(allow_hyphen_values = true, value_parser = parse_start)]
+    from: Start,
+    /// Stop before this position [default: follow until Ctrl-C]
+    #[arg(long, value_name = "POSITION", value_parser = parse_until)]
+    until: Option<Until>,
+    /// Stop after this many records
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+    /// Read only these partitions
+    #[arg(long, value_name = "P", value_delimiter = ',', conflicts_with = "group")]
+    partition: Vec<u32>,
+    /// Read as a member of this consumer group. Its offsets override --from
+    #[arg(long, value_name = "G")]
+    group: Option<String>,
+    /// Print each whole record as a JSON object
+    #[arg(long)]
+    json: bool,
+    /// Print each key and S before the value. \t is a tab
+    #[arg(long, value_name = "S", allow_hyphen_values = true, value_parser = parse_separator)]
+    #[arg(conflicts_with = "json")]
+    key_separator: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Consume {
+    pub(crate) async fn run(self, interrupt: Interrupt) -> Outcome {
+        let work = async |log: &Log| self.consume(log, &interrupt).await;
+        self.connection.with_log(IfMissing::Fail, &interrupt, work).await
+    }
+
+    async fn consume(&self, log: &Log, interrupt: &Interrupt) -> Outcome {
+        let topic: Topic<Bytes, Bytes> = log.topic(&self.topic, Raw).keys(Raw);
+        let starting = topic.cursor(self.options(self.from.clone()));
+        let start = unless_interrupted(interrupt, starting).await?;
+        let progress = unless_interrupted(interrupt, self.progress(&topic, &start)).await?;
+        // `end` and `-N` move, and the cursor to resume from must be where reading really began.
+        let moves = matches!(self.from, Start::End | Start::Last(_) | Start::Time(_));
+        let from = if moves && self.group.is_none() {
+            Start::At(start.clone())
+        } else {
+            self.from.clone()
+        };
+        let options = self.until.iter().cloned().fold(self.options(from), ReadOptions::until);
+
+        let (switch, printed) = (KillSwitch::new(), Arc::<Mutex<Printed>>::default());
+        if self.count == Some(0) {
+            switch.shutdown();
+        }
+        let printer = Printer {
+            format: LineFormat::new(self.json, self.key_separator.clone()),
+            count: self.count.unwrap_or(u64::MAX),
+            switch: switch.clone(),
+            progress: progress.bar(),
+            printed: printed.clone(),
+        };
+        let records = topic.records(options).shared_kill_switch(&switch);
+        let mut running = records.run_with(printer.into_sink());
+        let ended = tokio::select! {
+            ended = &mut running => ended,
+            () = interrupt.clone() => {
+                switch.shutdown();
+                running.await
+            }
+            () = output_closed() => return Err(Failure::ClosedPipe),
+        };
+        drop(progress);
+
+        let Printed { cursor, failure } =
+            std::mem::take(&mut *printed.lock().expect("no holder panics"));
+        if let Some(failure) = failure {
+            // How much of the output its reader saw is unknown, so no cursor would be right.
+            return Err(failure);
+        }
+        if ended.is_ok() || cursor.is_some() {
+            self.print_cursor(start.iter().chain(cursor.iter().flat_map(Cursor::iter)).collect());
+        }
+        Ok(ended?)
+    }
+
+    fn options(&self, start: Start) -> ReadOptions {
+        let options = read_options(start, self.partition.iter().copied());
+        self.group.as_deref().into_iter().fold(options, ReadOptions::group)
+    }
+
+    fn print_cursor(&self, cursor: Cursor) {
+        match &self.group {
+            Some(group) => note(format_args!("Stopped at {cursor} in group {}", printable(group))),
+            None => note(format_args!("Resume with --from {cursor}")),
+        }
+    }
+
+    async fn progress(&self, topic: &Topic<Bytes, Bytes>, start: &Cursor) -> Outcome<Progress> {
+        // What goes into a pipe often comes out on the same terminal, where a bar would garble it.
+        let kind =
+            rustix::fs::fstat(io::stdout()).map(|stat| FileType::from_raw_mode(stat.st_mode));
+        if !io::stderr().is_terminal() || io::stdout().is_terminal() || kind == Ok(FileType::Fifo) {
+            return Ok(Progress::hidden());
+        }
+        let mut total = self.count;
+        if self.until == Some(Until::End) {
+            let end = topic.cursor(Start::End).await?;
+            let left = |(partition, offset)| end.offset(partition)?.checked_sub(offset);
+            total = Some(start.iter().filter_map(left).sum::<u64>().min(total.unwrap_or(u64::MAX)));
+        }
+        Ok(Progress::of_records(total))
+    }
+}

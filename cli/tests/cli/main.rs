@@ -1,0 +1,10 @@
+//! The `millstream` binary, run as its users run it.
+
+mod attach;
+mod bad_input;
+mod consume;
+mod group;
+mod harness;
+mod produce;
+mod serve;
+mod topic;
