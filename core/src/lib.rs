@@ -9,17 +9,19 @@ mod blueprint;
 mod bridges;
 mod custom;
 mod error;
+mod io;
 mod operators;
 mod sinks;
 mod sources;
 #[cfg(feature = "testkit")]
 pub mod testkit;
 
-pub use blueprint::{Flow, Pipeline, Sink, Source};
-pub use bridges::SourceStream;
+pub use blueprint::{Flow, GraphBuilder, Pipeline, Sink, Source};
+pub use bridges::{Offer, SinkInput, SourceQueue, SourceStream};
 pub use custom::{BarrierRule, CustomStage, Emitter};
 pub use error::{BoxError, Error, ErrorKind, Origin};
-pub use operators::{Backoff, KillSwitch};
+pub use io::{LengthField, Truncated};
+pub use operators::{Backoff, KillSwitch, Overflow, Termination, Throttle};
 pub use runtime::{Hold, Running, Supervision};
 
 /// What Millstream's other crates need to add stages and to run graphs on their own terms.

@@ -20,6 +20,16 @@ impl Fragment {
         index
     }
 
+    /// Attaches a node whose inputs are the outlet and then `sources`.
+    pub(crate) fn join(&mut self, sources: impl IntoIterator<Item = Fragment>, node: Node) {
+        let mut inputs = vec![self.outlet];
+        for source in sources {
+            let base = self.graph.append(source.graph, Port::Inlet);
+            inputs.push(source.outlet.moved(base, Port::Inlet));
+        }
+        self.outlet = Port::of(self.graph.push(node, inputs));
+    }
+
     /// Attaches a flow, giving the index of its first node.
     pub fn append(&mut self, flow: Fragment) -> usize {
         let base = self.graph.append(flow.graph, self.outlet);
@@ -112,7 +122,8 @@ operators!(
         <Out![T, N]>::assemble(self.fragment, self.handle.map(f))
     }
 
-    /// Names every stage so far that has no name yet. Errors quote it.
+    /// Names every stage so far that has no name yet. Errors and diagrams quote it, and the
+    /// stages run in a `tracing` span at the debug level, which costs nothing while that is off.
     ///
     /// ```
     /// # use millstream_core::{Sink, Source};

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::{Chain, Extract, Fragment, Graph, Port, Sink};
+use super::{Chain, Extract, Fragment, Graph, Port, Sink, Source};
 
 /// A blueprint for the steps that turn a stream of `In` into a stream of `Out`. It has the same
-/// operators as [`Source`](crate::Source), and fits into one with `via`.
+/// operators as [`Source`], and fits into one with `via`.
 ///
 /// `M` is a handle that each run hands out at its start, such as a kill switch.
 #[must_use = "a blueprint does nothing until it is run"]
@@ -36,6 +36,20 @@ impl<In, Out, M> Flow<In, Out, M> {
 }
 
 impl<In: Send + 'static, Out: Send + 'static, M: Send + 'static> Flow<In, Out, M> {
+    /// A flow whose input goes to `sink`, and whose output comes from `source`. The two are not
+    /// coupled: each ends on its own.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// let mock = Flow::from_sink_and_source(Sink::ignore(), Source::single("pong"));
+    /// assert_eq!(testkit::collect(Source::single("ping").via(mock)), ["pong"]);
+    /// ```
+    pub fn from_sink_and_source<R, H>(sink: Sink<In, R, H>, source: Source<Out, M>) -> Self {
+        let Source { mut fragment, handle, .. } = source;
+        fragment.graph.append(sink.graph, Port::Inlet);
+        Self::assemble(fragment, handle)
+    }
+
     /// Puts this flow in front of `sink`, keeping the flow's handle.
     pub fn to<R: Send + 'static, H: Send + 'static>(self, sink: Sink<Out, R, H>) -> Sink<In, R, M> {
         self.to_with(sink, |handle, _| handle)

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tracing::Span;
+
 use super::Node;
 use crate::{Error, ErrorKind, Supervision};
 
@@ -61,6 +63,13 @@ impl Placed {
             Some(name) => format!("{name} ({})", self.node.operator()),
             None => self.node.operator().to_owned(),
         }
+    }
+
+    /// The span of a named stage.
+    pub(crate) fn span(&self) -> Span {
+        let operator = self.node.operator();
+        let span = |name: &str| tracing::debug_span!("stage", name, operator);
+        self.name.as_deref().map_or_else(Span::none, span)
     }
 
     pub(crate) fn supervision(&self) -> Supervision {
@@ -146,6 +155,24 @@ impl Graph {
             return Err(placed.blame(Error::new(ErrorKind::Invalid, message)));
         }
         Ok(())
+    }
+
+    /// Fails if a graph that is started inside another would commit offsets, since the barriers
+    /// of the outer one say nothing about its elements.
+    pub(crate) fn check_substream(&self) -> Result<(), Error> {
+        let Some(placed) = self.nodes.iter().find(|placed| placed.node.commits_offsets) else {
+            return Ok(());
+        };
+        let problem = "a source that commits offsets cannot run inside another stream; \
+                       make it the pipeline's own source, and run the whole pipeline again to restart";
+        Err(placed.blame(Error::new(ErrorKind::Invalid, problem)))
+    }
+
+    /// Feeds each node that has no input yet from the port that `feeder` gives for it.
+    pub(super) fn connect(&mut self, mut feeder: impl FnMut(&Node) -> Option<Port>) {
+        for placed in self.nodes.iter_mut().filter(|placed| placed.inputs.is_empty()) {
+            placed.inputs.extend(feeder(&placed.node));
+        }
     }
 
     /// The node behind a port. The inlet counts as a node after the last.

@@ -2,15 +2,18 @@
 
 #[macro_use]
 mod chain;
+mod branches;
 mod extract;
 mod flow;
 mod graph;
+mod mermaid;
 mod node;
 mod once;
 mod pipeline;
 mod sink;
 mod source;
 
+pub use branches::GraphBuilder;
 pub use chain::{Chain, Fragment};
 pub(crate) use extract::{Extract, Slot};
 pub use flow::Flow;

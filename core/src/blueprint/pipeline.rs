@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Extract, Graph};
+use super::{Extract, Graph, Port};
 use crate::{Error, Running, runtime};
 
 /// A source connected to a sink, ready to run any number of times. `R` is its result, and `M` the
@@ -32,6 +32,20 @@ impl<R: Send + 'static, M: Send + 'static> Pipeline<R, M> {
     pub fn start(&self) -> Result<(M, Running<R>), Error> {
         let (mut handles, running) = runtime::start(&self.graph, self.result.clone())?;
         Ok((self.handle.read(&mut handles), running))
+    }
+
+    /// Runs `other` as part of the same stream, giving both results and keeping this handle. If
+    /// either fails, both stop.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// let count = |n| Source::from_iter(0..n).to(Sink::count());
+    /// assert_eq!(testkit::run(async { count(2).and(count(3)).run().await }).unwrap(), (2, 3));
+    /// ```
+    pub fn and<S: 'static, H>(mut self, other: Pipeline<S, H>) -> Pipeline<(R, S), M> {
+        let base = self.graph.append(other.graph, Port::Inlet);
+        let result = self.result.combine(other.result.moved(base), |ours, theirs| (ours, theirs));
+        Pipeline { graph: self.graph, result, handle: self.handle }
     }
 }
 

@@ -142,7 +142,10 @@ pub(crate) struct Polled<S> {
 }
 
 impl<S> Polled<S> {
-    pub(crate) fn new(stream: S, guard: Guard) -> Self {
+    pub(crate) fn new<T>(stream: S, guard: Guard) -> Self
+    where
+        S: Stream<Item = Result<T, BoxError>>,
+    {
         Self { stream: Box::pin(stream), guard }
     }
 }

@@ -33,6 +33,26 @@ impl<T: Send + 'static, M: Send + 'static> Source<T, M> {
         let sink = into_pipe("into_stream", READ_AHEAD_ELEMENTS, |reader| reader);
         SourceStream(State::New(self.to_with(sink, |_, reader| reader)))
     }
+
+    /// Starts this source now, giving its handle and a source of its elements that can run once.
+    /// That keeps a handle which `merge`, `zip` and the like would drop.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// # testkit::run(async {
+    /// let (queue, queued) = Source::queue(8, Overflow::Backpressure).pre_start()?;
+    /// assert!(queue.offer(2).await.is_accepted());
+    /// queue.complete();
+    /// assert_eq!(Source::single(1).concat(queued).run_with(Sink::collect()).await?, [1, 2]);
+    /// # Ok::<_, Error>(()) }).unwrap();
+    /// ```
+    #[doc(alias = "pre_materialize")]
+    pub fn pre_start(self) -> Result<(M, Source<T>), Error> {
+        let sink = into_pipe("pre_start", READ_AHEAD_ELEMENTS, |reader| reader);
+        let ((handle, reader), running) =
+            self.to_with(sink, |ours, reader| (ours, reader)).start()?;
+        Ok((handle, Source::try_from_stream(SourceStream(State::Reading(reader, Some(running))))))
+    }
 }
 
 impl<T: Send + 'static> Sink<T, (), SourceStream<T>> {

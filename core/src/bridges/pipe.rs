@@ -6,8 +6,9 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
+use crate::blueprint::{Node, Once, source_from_node};
 use crate::runtime::{Cx, Event, Run, Stage, Upstream};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Running, Sink, Source};
 
 /// Why an element that has only been handed over cannot be committed.
 pub(crate) const HANDED_OVER: &str = "an element that is handed over has not been processed yet; \
@@ -21,13 +22,15 @@ struct State<T> {
     capacity: usize,
     written: Option<End>,
     read: Option<End>,
+    polled: bool,
     writer: Option<Waker>,
     reader: Option<Waker>,
 }
 
 pub(crate) fn pipe<T>(capacity: usize) -> (Writer<T>, Reader<T>) {
-    let (items, written, read, writer, reader) = Default::default();
-    let state = Arc::new(Mutex::new(State { items, capacity, written, read, writer, reader }));
+    let (items, written, read, polled, writer, reader) = Default::default();
+    let state =
+        Arc::new(Mutex::new(State { items, capacity, written, read, polled, writer, reader }));
     (Writer { state: state.clone(), run: None }, Reader { state, run: None })
 }
 
@@ -63,10 +66,13 @@ impl<T> Writer<T> {
         self
     }
 
-    /// Waits for room. An `Err` says how the reader ended; the task is woken for that too.
+    /// Waits for room. An `Err` says how the pipe ended; the task is woken for that too.
     pub(crate) fn poll_room(&self, task: &Context<'_>) -> Poll<Result<(), End>> {
         let mut state = self.state.lock();
         if let Some(end) = &state.read {
+            return Poll::Ready(Err(end.clone()));
+        }
+        if let Some(end) = &state.written {
             return Poll::Ready(Err(end.clone()));
         }
         register(&mut state.writer, task);
@@ -88,10 +94,26 @@ impl<T> Writer<T> {
         Some(edit(&mut state.items, state.capacity))
     }
 
+    /// How the reader ended, if it has.
+    pub(crate) fn reader_end(&self) -> Option<End> {
+        self.state.lock().read.clone()
+    }
+
+    /// Whether the reader has ever been polled.
+    pub(crate) fn is_read(&self) -> bool {
+        self.state.lock().polled
+    }
+
+    /// Completes the reader, unless the run has failed.
+    pub(crate) fn finish_unless_failed(&self) {
+        self.finish(self.run.as_ref().map_or(Ok(()), |run| run.outcome()));
+    }
+
     /// The first call counts.
     pub(crate) fn finish(&self, end: End) {
         let mut state = self.state.lock();
         state.written.get_or_insert(end);
+        wake(&mut state.writer);
         wake(&mut state.reader);
     }
 }
@@ -120,6 +142,7 @@ impl<T> Reader<T> {
     /// The next item or, after the last, how the writer ended.
     pub(crate) fn poll_next(&self, task: &Context<'_>) -> Poll<Result<T, End>> {
         let mut state = self.state.lock();
+        state.polled = true;
         if state.items.len() >= state.capacity {
             wake(&mut state.writer);
         }
@@ -129,13 +152,25 @@ impl<T> Reader<T> {
         register(&mut state.reader, task);
         state.written.clone().map_or(Poll::Pending, |end| Poll::Ready(Err(end)))
     }
+
+    /// Whether the pipe is empty and, at that same moment, `holds` is true.
+    #[cfg(feature = "testkit")]
+    pub(crate) fn when_empty(&self, holds: impl FnOnce() -> bool) -> bool {
+        let state = self.state.lock();
+        state.items.is_empty() && holds()
+    }
+
+    /// Stops reading, and tells the writer why.
+    pub(crate) fn close(self, end: End) {
+        self.state.lock().read = Some(end);
+    }
 }
 
 impl<T> Drop for Reader<T> {
     fn drop(&mut self) {
-        let failure = self.run.as_ref().and_then(|run| run.failure().cloned());
+        let end = self.run.as_ref().map_or(Ok(()), |run| run.outcome());
         let mut state = self.state.lock();
-        state.read = Some(failure.map_or(Ok(()), Err));
+        state.read.get_or_insert(end);
         wake(&mut state.writer);
         // An item's own `Drop` must not run under the lock.
         let unread = std::mem::take(&mut state.items);
@@ -156,9 +191,30 @@ impl<T: Send + 'static> Stage for Reader<T> {
 
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
         let mut state = self.state.lock();
+        state.polled = true;
         register(&mut state.reader, &cx.task());
         state.written.clone().unwrap_or(Ok(()))
     }
+}
+
+impl<T: Send + 'static> Reader<T> {
+    /// A source that can run once.
+    pub(crate) fn into_source(self, operator: &'static str) -> Source<T> {
+        let reader = Once::new(self);
+        source_from_node(Node::source(operator, move |build| {
+            Ok(reader.take()?.in_run(build.run()))
+        }))
+    }
+}
+
+/// Starts `sink` as a stream of its own, fed through a pipe.
+pub(crate) fn start_piped<T: Send + 'static, R: Send + 'static, H: Send + 'static>(
+    sink: Sink<T, R, H>,
+    capacity: usize,
+) -> Result<(Writer<T>, Running), Error> {
+    let (writer, reader) = pipe(capacity);
+    let (_, running) = reader.into_source("input").start_with(sink.map_result(drop))?;
+    Ok((writer, running))
 }
 
 /// The sink stage that fills a pipe. It ends as the reader does.

@@ -42,9 +42,11 @@ impl<T: 'static, S: CustomStage<T>> Driver<T, S> {
     #[inline]
     fn cancel_if_ended(&mut self, cx: &Cx) {
         if let Some(end) = self.outbox.end.take() {
+            // After a failure upstream is dropped with this stage, so that it can learn the cause.
+            if end.is_ok() {
+                self.upstream.cancel();
+            }
             self.outbox.end = Some(end.map_err(|error| self.guard.locate(cx, &cx.stamp, error)));
-            self.outbox.timer.clear();
-            self.upstream.cancel();
         }
     }
 
@@ -82,10 +84,7 @@ impl<T: 'static, S: CustomStage<T>> Driver<T, S> {
                     self.phase = Phase::InputEnded;
                     self.notify(cx, S::on_complete);
                 }
-                Event::Failed(error) => {
-                    self.upstream.cancel();
-                    self.outbox.end = Some(Err(error));
-                }
+                Event::Failed(error) => self.outbox.end = Some(Err(error)),
                 Event::Pending => return false,
             }
             return true;
@@ -163,7 +162,10 @@ impl<T: 'static, S: CustomStage<T>> Stage for Driver<T, S> {
             cx.pull_again();
         }
         // Waiting for the outputs to be taken bounds them, whatever the timer emits.
-        if self.outbox.outputs.is_empty() && self.outbox.timer.fired(cx) {
+        if self.outbox.outputs.is_empty()
+            && self.outbox.end.is_none()
+            && self.outbox.timer.fired(cx)
+        {
             self.notify(cx, S::on_timer);
             cx.pull_again();
         }

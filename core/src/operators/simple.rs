@@ -62,6 +62,39 @@ operators!(
         self.then(transform("filter", step))
     }
 
+    /// Like [`filter`](Self::filter), but an error fails the stream.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// let large = Source::from_iter(["1", "20"]).try_filter(|text| Ok(text.parse::<u8>()? > 9));
+    /// assert_eq!(testkit::collect(large), ["20"]);
+    /// ```
+    pub fn try_filter(
+        self,
+        keep: impl Fn(&T) -> Result<bool, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.then(transform("try_filter", move |element| match keep(&element) {
+            Ok(true) => Step::Emit(element),
+            Ok(false) => Step::Skip,
+            Err(cause) => Step::Fail(cause),
+        }))
+    }
+
+    /// Shows each element to `f`, and passes it on.
+    ///
+    /// - **Barrier:** passes.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// assert_eq!(testkit::collect(Source::single(1).inspect(|n| println!("{n}"))), [1]);
+    /// ```
+    pub fn inspect(self, f: impl Fn(&T) + Send + Sync + 'static) -> Self {
+        self.then(transform("inspect", move |element| {
+            f(&element);
+            Step::Emit(element)
+        }))
+    }
+
     /// Filters and maps at once: keeps what `f` returns in a `Some`.
     ///
     /// - **Emits** each `Some`.

@@ -6,9 +6,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use futures::task::AtomicWaker;
+use tracing::Span;
 
 use super::island::{Parts, SinkEnd, SinkPlace};
-use super::{Cx, Guard, Junction, JunctionId, Run, Stage, Upstream};
+use super::{Cx, Event, Guard, Junction, JunctionId, Run, Stage, Upstream};
 use crate::Error;
 use crate::blueprint::{Fragment, Graph, Port, Slot};
 
@@ -19,6 +20,7 @@ type AnyUpstream = Box<dyn Any + Send>;
 pub struct Build<'a> {
     run: &'a Arc<Run>,
     guard: Guard,
+    span: Span,
     node: usize,
     in_substream: bool,
     inputs: std::vec::IntoIter<AnyUpstream>,
@@ -46,6 +48,10 @@ impl Build<'_> {
         self.guard.clone()
     }
 
+    pub(crate) fn has_input(&self) -> bool {
+        self.inputs.len() > 0
+    }
+
     /// Takes the node's next input.
     pub fn input<T: 'static>(&mut self) -> Upstream<T> {
         let input = self.inputs.next().expect("a node takes no more inputs than it was given");
@@ -54,7 +60,8 @@ impl Build<'_> {
 
     /// Supplies the node's next output.
     pub fn output(&mut self, stage: impl Stage) {
-        self.outputs.push(Box::new(Upstream::new(stage)));
+        let stage = self.traced(Upstream::new(stage));
+        self.outputs.push(Box::new(stage));
     }
 
     /// Supplies the node's next output from an input, adding no stage.
@@ -72,7 +79,7 @@ impl Build<'_> {
     pub fn sink(&mut self, sink: impl Stage<Out: Send>) {
         let place = (!self.in_substream)
             .then(|| SinkPlace { node: self.node, barrier_slot: self.run.barriers().add_sink() });
-        let end = SinkEnd { sink: Upstream::new(sink), place };
+        let end = SinkEnd { sink: self.traced(Upstream::new(sink)), place };
         self.parts(self.island).new_terminals.push(Box::new(end));
     }
 
@@ -91,8 +98,36 @@ impl Build<'_> {
         self.parts(self.island).wake.clone()
     }
 
+    /// The same, for the island on the input's side of a boundary.
+    pub(crate) fn input_island_waker(&mut self) -> Arc<AtomicWaker> {
+        self.parts(self.input_island).wake.clone()
+    }
+
+    /// Adds no stage unless a subscriber wants the span.
+    fn traced<T: 'static>(&self, stage: Upstream<T>) -> Upstream<T> {
+        if self.span.is_disabled() {
+            stage
+        } else {
+            Upstream::new(Traced(stage, self.span.clone()))
+        }
+    }
+
     fn parts(&mut self, island: usize) -> &mut Parts {
         self.islands.entry(island).or_default()
+    }
+}
+
+struct Traced<T>(Upstream<T>, Span);
+
+impl<T: 'static> Stage for Traced<T> {
+    type Out = T;
+
+    fn pull(&mut self, cx: &mut Cx) -> Event<T> {
+        self.1.in_scope(|| self.0.pull(cx))
+    }
+
+    fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
+        self.1.in_scope(|| self.0.progress(cx))
     }
 }
 
@@ -112,6 +147,9 @@ impl<'a> Assembly<'a> {
     /// A substream has an `outlet`, which shares an island with its inlet.
     fn new(graph: &'a Graph, run: &'a Arc<Run>, outlet: Option<Port>) -> Result<Self, Error> {
         graph.check_arguments()?;
+        if outlet.is_some() {
+            graph.check_substream()?;
+        }
         if run.is_durable() {
             graph.check_durable(outlet.is_some())?;
         }
@@ -132,6 +170,7 @@ impl<'a> Assembly<'a> {
         let mut build = Build {
             run: self.run,
             guard: Guard::new(placed.label().into(), placed.supervision()),
+            span: placed.span(),
             node,
             in_substream: self.in_substream,
             inputs: inputs.into_iter(),
@@ -169,6 +208,11 @@ impl Cx {
     /// Starts a source inside this island, for the calling stage to pull.
     pub fn start_source<T: 'static>(&mut self, source: &Fragment) -> Result<Upstream<T>, Error> {
         self.start_flow(source, Upstream::<()>::finished())
+    }
+
+    /// Has the island drive `sink` from now on, whatever becomes of the calling stage.
+    pub(crate) fn drive_aside(&mut self, sink: impl Stage<Out = ()>) {
+        self.parts.new_terminals.push(Box::new(SinkEnd { sink: Upstream::new(sink), place: None }));
     }
 
     /// Starts a flow inside this island, fed by `input`, for the calling stage to pull.

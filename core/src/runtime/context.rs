@@ -82,12 +82,24 @@ impl Cx {
         true
     }
 
+    /// Whether the budget is spent. If so, the island is polled again after other tasks have run.
+    #[inline]
+    pub(crate) fn turn_is_over(&mut self) -> bool {
+        self.again |= self.budget == 0;
+        self.budget == 0
+    }
+
+    /// Gives up the rest of the budget.
+    pub(crate) fn end_turn(&mut self) {
+        self.budget = 0;
+        self.again = true;
+    }
+
     /// Polls a source that has no offsets. Only an element is charged to the budget, or a merge of
     /// many idle sources would spend every turn on asking them.
     #[inline]
     pub(crate) fn poll_source<T>(&mut self, poll: impl FnOnce(&Cx) -> Event<T>) -> Event<T> {
-        if self.budget == 0 {
-            self.again = true;
+        if self.turn_is_over() {
             return Event::Pending;
         }
         self.stamp = Stamp::NONE;

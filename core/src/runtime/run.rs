@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
@@ -131,6 +132,11 @@ impl Run {
         self.tasks.spawn_on(cleanup, &self.runtime);
     }
 
+    /// The failure so far, as a result.
+    pub(crate) fn outcome(&self) -> Result<(), Error> {
+        self.failure().cloned().map_or(Ok(()), Err)
+    }
+
     pub(super) fn cancel(&self) {
         self.fail(Error::new(ErrorKind::Cancelled, "the stream was cancelled"));
     }
@@ -142,10 +148,23 @@ impl Run {
         self.tasks.spawn_on(task, &self.runtime);
     }
 
+    /// Runs code that blocks. The run has not finished until it has.
+    pub(crate) fn spawn_blocking<R: Send + 'static>(
+        &self,
+        code: impl FnOnce() -> R + Send + 'static,
+    ) -> JoinHandle<R> {
+        self.tasks.spawn_blocking_on(code, &self.runtime)
+    }
+
+    /// Runs a task that may outlive the run.
+    pub(crate) fn spawn_detached(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.runtime.spawn(task);
+    }
+
     /// Waits until every island has ended and dropped its stages.
     pub(super) async fn finished(&self) -> Result<(), Error> {
         self.tasks.close();
         self.tasks.wait().await;
-        self.failure().cloned().map_or(Ok(()), Err)
+        self.outcome()
     }
 }

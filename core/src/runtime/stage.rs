@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::{Barrier, Cx};
+use super::{Barrier, Cx, Stamp};
 use crate::Error;
 
 /// The answer to one pull. It is flat because nested enums copy large elements.
@@ -39,6 +39,28 @@ impl<T> Event<T> {
             Event::Failed(error) => Event::Failed(error),
             Event::Pending => Event::Pending,
         })
+    }
+}
+
+/// An event that a stage keeps for later.
+#[derive(Clone)]
+pub(crate) enum Item<T> {
+    Element(T, Stamp),
+    Watermark(i64),
+    Barrier(Barrier),
+}
+
+impl<T> Item<T> {
+    #[inline(always)]
+    pub(crate) fn emit(self, cx: &mut Cx) -> Event<T> {
+        match self {
+            Item::Element(element, stamp) => {
+                cx.stamp = stamp;
+                Event::Element(element)
+            }
+            Item::Watermark(time) => Event::Watermark(time),
+            Item::Barrier(barrier) => Event::Barrier(barrier),
+        }
     }
 }
 

@@ -13,6 +13,11 @@ impl<T: Send + 'static> Sink<T> {
     /// Discards every element.
     ///
     /// - **Barrier:** passes.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// testkit::run(async { Source::from_iter(1..=3).run_with(Sink::ignore()).await }).unwrap();
+    /// ```
     pub fn ignore() -> Self {
         Self::folding(fold("ignore", || (), |(), _: T| ()))
     }
@@ -86,6 +91,12 @@ impl<T: Send + 'static> Sink<T, u64> {
     /// Counts the elements.
     ///
     /// - **Barrier:** refused in a durable pipeline.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// let count = testkit::run(async { Source::from_iter(1..=3).run_with(Sink::count()).await });
+    /// assert_eq!(count.unwrap(), 3);
+    /// ```
     pub fn count() -> Self {
         let node = fold("count", || 0, |count: u64, _: T| count + 1);
         Self::folding(node.refused_when_durable(RESULT_IS_LOST))
@@ -96,11 +107,49 @@ impl<T: Send + 'static> Sink<T, Vec<T>> {
     /// Gathers the elements in memory, so the stream must be finite.
     ///
     /// - **Barrier:** refused in a durable pipeline.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// let all = testkit::run(async { Source::from_iter(1..=2).run_with(Sink::collect()).await });
+    /// assert_eq!(all.unwrap(), [1, 2]);
+    /// ```
     pub fn collect() -> Self {
         let node = fold("collect", Vec::new, |mut elements, element: T| {
             elements.push(element);
             elements
         });
+        Self::folding(node.refused_when_durable(RESULT_IS_LOST))
+    }
+}
+
+impl<T: Send + 'static> Sink<T, Option<T>> {
+    /// Gives the first element, if there is one, and cancels upstream.
+    ///
+    /// - **Barrier:** refused in a durable pipeline.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// let first = testkit::run(async { Source::from_iter(1..).run_with(Sink::head()).await });
+    /// assert_eq!(first.unwrap(), Some(1));
+    /// ```
+    #[doc(alias = "first")]
+    pub fn head() -> Self {
+        let mut first = Flow::new().take(1);
+        first.fragment.graph.rename_last("head");
+        first.to(Self::folding(fold("head", || None, |_, element: T| Some(element)).unlisted()))
+    }
+
+    /// Gives the last element, if there is one.
+    ///
+    /// - **Barrier:** refused in a durable pipeline.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// let last = testkit::run(async { Source::from_iter(1..=3).run_with(Sink::last()).await });
+    /// assert_eq!(last.unwrap(), Some(3));
+    /// ```
+    pub fn last() -> Self {
+        let node = fold("last", || None, |_, element: T| Some(element));
         Self::folding(node.refused_when_durable(RESULT_IS_LOST))
     }
 }

@@ -1,4 +1,5 @@
 //! Sources that need no log.
 
 mod iter;
+mod resource;
 mod tick;

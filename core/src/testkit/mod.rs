@@ -3,6 +3,10 @@
 //! Virtual time jumps to the next timer whenever every task is waiting, so a test of an hour-long
 //! timeout takes no time. Inside `#[tokio::test(start_paused = true)]` it is there already.
 
+mod probes;
+
+pub use probes::{SinkProbe, SourceProbe, probe, sink_probe, source_probe};
+
 use crate::{Error, Sink, Source};
 
 /// Runs `test` to its end on one thread, in virtual time.

@@ -1,0 +1,182 @@
+//! The junction behind every fan-out.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures::task::AtomicWaker;
+
+use crate::Error;
+use crate::runtime::{Build, Cx, Event, Guard, Item, Junction, JunctionId, Stage, Upstream};
+
+/// Decides which outputs get an element.
+pub(super) trait Route<T>: Send + 'static {
+    type Out: Send + 'static;
+
+    /// Leaves what is bound for other outputs in their lanes, and gives what is for `puller`.
+    fn route(
+        &mut self,
+        element: T,
+        puller: usize,
+        lanes: &mut [Lane<Self::Out>],
+        guard: &Guard,
+        cx: &mut Cx,
+    ) -> Result<Option<Self::Out>, Error>;
+
+    /// Whether `puller` should let the other outputs ask first.
+    fn gives_way(&mut self, _puller: usize) -> bool {
+        false
+    }
+}
+
+/// What one output has yet to take.
+pub(super) struct Lane<T> {
+    /// It comes before `waiting`, and never holds the other outputs up.
+    watermark: Option<i64>,
+    waiting: Option<Item<T>>,
+    cancelled: Arc<AtomicBool>,
+}
+
+impl<T> Lane<T> {
+    fn is_open(&self) -> bool {
+        !self.cancelled.load(Ordering::Relaxed)
+    }
+
+    /// Leaves an element with the stamp in `cx`, unless the output has cancelled.
+    #[inline]
+    pub(super) fn leave(&mut self, cx: &mut Cx, element: impl FnOnce() -> T) {
+        if self.is_open() {
+            self.waiting = Some(Item::Element(element(), cx.stamp));
+            cx.pull_again();
+        }
+    }
+}
+
+pub(super) struct FanOut<T, R: Route<T>> {
+    upstream: Upstream<T>,
+    route: R,
+    lanes: Vec<Lane<R::Out>>,
+    /// Whether one output's cancellation ends them all.
+    eager: bool,
+    end: Option<Result<(), Error>>,
+    guard: Guard,
+}
+
+impl<T: 'static, R: Route<T>> FanOut<T, R> {
+    /// Takes the node's input, and gives the stages of its outputs.
+    pub(super) fn build(
+        build: &mut Build<'_>,
+        route: R,
+        outputs: usize,
+        eager: bool,
+    ) -> Vec<Output<T, R>> {
+        let lane = |_| Lane { watermark: None, waiting: None, cancelled: Arc::default() };
+        let lanes: Vec<_> = (0..outputs).map(lane).collect();
+        let flags: Vec<_> = lanes.iter().map(|lane| lane.cancelled.clone()).collect();
+        // Going on without a branch would commit elements that it never saw.
+        let eager = eager || build.carries_barriers();
+        let (upstream, guard) = (build.input(), build.guard());
+        let junction = build.junction(Self { upstream, route, lanes, eager, end: None, guard });
+        let island = build.island_waker();
+        let output =
+            |(lane, cancelled)| Output { junction, lane, cancelled, island: island.clone() };
+        flags.into_iter().enumerate().map(output).collect()
+    }
+
+    fn pull(&mut self, lane: usize, cx: &mut Cx) -> Event<R::Out> {
+        loop {
+            if let Some(time) = self.lanes[lane].watermark.take() {
+                return Event::Watermark(time);
+            }
+            if let Some(item) = self.lanes[lane].waiting.take() {
+                // Another output may be waiting for this lane to clear.
+                cx.pull_again();
+                return item.emit(cx);
+            }
+            self.end_if_cancelled(cx);
+            if let Some(end) = &self.end {
+                return Event::ended(end.clone());
+            }
+            if self.lanes.iter().any(|lane| lane.waiting.is_some() && lane.is_open()) {
+                return Event::Pending;
+            }
+            if self.route.gives_way(lane) {
+                cx.pull_again();
+                return Event::Pending;
+            }
+            match self.upstream.pull(cx) {
+                Event::Element(element) => {
+                    match self.route.route(element, lane, &mut self.lanes, &self.guard, cx) {
+                        Ok(Some(output)) => return Event::Element(output),
+                        Ok(None) => continue,
+                        Err(error) => self.end = self.guard.supervise(error).err().map(Err),
+                    }
+                }
+                Event::Watermark(time) => {
+                    self.lanes.iter_mut().for_each(|lane| lane.watermark = Some(time));
+                }
+                Event::Barrier(id) => {
+                    self.lanes.iter_mut().for_each(|lane| lane.waiting = Some(Item::Barrier(id)));
+                }
+                Event::Done => self.finish(Ok(()), cx),
+                Event::Failed(error) => self.finish(Err(error), cx),
+                Event::Pending => return Event::Pending,
+            }
+            cx.pull_again();
+        }
+    }
+
+    #[inline]
+    fn end_if_cancelled(&mut self, cx: &mut Cx) {
+        if self.eager && self.end.is_none() && !self.lanes.iter().all(Lane::is_open) {
+            self.finish(Ok(()), cx);
+        }
+    }
+
+    fn finish(&mut self, end: Result<(), Error>, cx: &mut Cx) {
+        self.upstream.cancel();
+        self.end = Some(end);
+        cx.pull_again();
+    }
+}
+
+impl<T: 'static, R: Route<T>> Junction for FanOut<T, R> {
+    fn progress(&mut self, cx: &mut Cx) -> bool {
+        if !self.lanes.iter().any(Lane::is_open) {
+            return false;
+        }
+        self.end_if_cancelled(cx);
+        if self.end.is_none()
+            && let Err(error) = self.upstream.progress(cx)
+        {
+            self.finish(Err(error), cx);
+        }
+        true
+    }
+}
+
+pub(super) struct Output<T, R: Route<T>> {
+    junction: JunctionId<FanOut<T, R>>,
+    lane: usize,
+    cancelled: Arc<AtomicBool>,
+    island: Arc<AtomicWaker>,
+}
+
+impl<T: 'static, R: Route<T>> Stage for Output<T, R> {
+    type Out = R::Out;
+
+    fn pull(&mut self, cx: &mut Cx) -> Event<R::Out> {
+        cx.with_junction(self.junction, |fan_out, cx| fan_out.pull(self.lane, cx))
+    }
+
+    fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
+        cx.with_junction(self.junction, |fan_out, _| fan_out.end.clone().unwrap_or(Ok(())))
+    }
+}
+
+impl<T, R: Route<T>> Drop for Output<T, R> {
+    fn drop(&mut self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+        // The other outputs may be waiting for this one.
+        self.island.wake();
+    }
+}
