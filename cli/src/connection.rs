@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use jiff::SignedDuration;
+use millstream_core::ErrorKind;
 use millstream_log::{Location, Log};
 
 use crate::failure::{Failure, Outcome};
 use crate::signals::{Interrupt, unless_interrupted};
 
 pub(crate) const DEFAULT_DIRECTORY: &str = "./millstream-data";
+const WHERE_ELSE: &str = "name another with --log, or start one with `produce` or `topic create`";
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Connection")]
@@ -39,7 +42,11 @@ impl Connection {
         work: impl AsyncFnOnce(&Log) -> Outcome,
     ) -> Outcome {
         let options = Log::options().create(if_missing == IfMissing::Create).timeout(self.timeout);
-        let log = unless_interrupted(interrupt, options.open(self.log.clone())).await?;
+        let opening = options.open(self.log.clone()).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Failure::Failed(format!("{error}; {WHERE_ELSE}")),
+            _ => error.into(),
+        });
+        let log = unless_interrupted(interrupt, opening).await?;
         let outcome = work(&log).await;
         outcome.and(log.close().await.map_err(Failure::from))
     }

@@ -36,6 +36,8 @@ fn start_at(text: &str, now: &ZonedDateTime) -> Result<Option<Start>, String> {
         _ => match text.parse::<i64>() {
             Ok(count) if text.starts_with('-') => Some(Start::Last(count.unsigned_abs())),
             Ok(offset) => Some(Start::Offset(offset.unsigned_abs())),
+            // No cursor is printed with a leading zero, so this is a time of day.
+            Err(_) if matches!(text.as_bytes(), [b'0', b'0'..=b'9', b':', ..]) => None,
             Err(_) if text.contains(':') && text.chars().all(is_cursor) => {
                 Some(Start::At(text.parse().map_err(|error| format!("{error}"))?))
             }
@@ -77,6 +79,7 @@ mod tests {
         for (text, utc) in [
             ("2025-01-30T09:00:00.5Z", "2025-01-30T09:00:00.5Z"),
             ("2025-01-30T09:00:00-05:00", "2025-01-30T14:00:00Z"),
+            ("2025-01-30T09:00Z", "2025-01-30T09:00:00Z"),
             ("2025-01-30", "2025-01-29T22:00:00Z"),
             ("2025-01-30 09:15", "2025-01-30T07:15:00Z"),
             ("2h", "2025-01-31T08:00:00Z"),
@@ -89,7 +92,7 @@ mod tests {
 
     #[test]
     fn other_text_is_refused_with_the_spellings() {
-        for text in ["", "yesterday", "01/02/2025", "2025-13-01", "99999999999999999999"] {
+        for text in ["", "yesterday", "09:30", "01/02/2025", "2025-13-01", "99999999999999999999"] {
             assert!(parse_start(text).unwrap_err().contains("an age such as 2h"), "{text}");
         }
         assert!(parse_until("-3").is_err() && parse_until("beginning").is_err());

@@ -1,6 +1,7 @@
 //! What tells a command to stop.
 
 use std::io;
+use std::time::{Duration, Instant};
 
 use futures::future::{self, BoxFuture, FutureExt, Shared};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -11,6 +12,8 @@ use crate::failure::{Failure, Outcome};
 
 /// What a shell reports for a process that Ctrl-C has killed.
 const KILLED_STATUS: i32 = 130;
+/// `timeout` and other wrappers deliver one signal twice: to the process and to its group.
+const ECHO_WINDOW: Duration = Duration::from_millis(250);
 
 /// Completes at the first Ctrl-C or SIGTERM.
 pub(crate) type Interrupt = Shared<BoxFuture<'static, ()>>;
@@ -34,7 +37,10 @@ pub(crate) fn interrupt() -> Outcome<Interrupt> {
         };
         next().await;
         _ = stop.send(());
-        next().await;
+        let stopped_at = Instant::now();
+        while stopped_at.elapsed() < ECHO_WINDOW {
+            next().await;
+        }
         std::process::exit(KILLED_STATUS);
     });
     Ok(stopped.map(drop).boxed().shared())

@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use super::parse_pair;
 use crate::connection::{Connection, IfMissing};
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::output::{Format, Table, counted, joined, note, print};
-use crate::position::parse_start;
+use crate::position::{parse_start, read_options};
 use crate::signals::{Interrupt, unless_interrupted};
 
 const MAX_DESCRIBED_AT_ONCE: usize = 8;
@@ -265,13 +265,16 @@ impl Described {
 }
 
 async fn trim(log: &Log, name: &str, to: Start, partition: Option<u32>, dry_run: bool) -> Outcome {
+    let cursor = log.topic::<Vec<u8>>(name, Raw).cursor(read_options(to, partition)).await?;
     let topic = log.describe_topic(name).await?;
-    let options = crate::position::read_options(to, partition);
-    let cursor = log.topic::<Vec<u8>>(name, Raw).cursor(options).await?;
     let mut table = Table::new(["PARTITION", "OLD START", "NEW START", "DELETED"]);
     for (number, offset) in cursor.iter() {
         let kept = topic.partitions.get(number as usize).and_then(|found| found.offsets.as_ref());
-        let start = kept.map_or(0, |offsets| offsets.start);
+        let (start, end) = kept.map_or((0, offset), |offsets| (offsets.start, offsets.end));
+        if offset > end {
+            let problem = format!("cannot trim partition {number} to {offset}: it ends at {end}");
+            return Err(Failure::Failed(problem));
+        }
         table.row([&number, &start, &offset.max(start), &offset.saturating_sub(start)]);
     }
     if dry_run {

@@ -115,7 +115,7 @@ fn a_full_disk_fails_the_append_and_loses_nothing_acknowledged() {
     let tmpfs = ["-t", "tmpfs", "-o", "size=8m", "tmpfs"];
     assert!(Command::new("mount").args(tmpfs).arg(&log.path).status().unwrap().success());
     let _mounted = Mounted(&log);
-    let ended = log.run("produce t big.txt --timeout 3s").failed(1, "full");
+    let ended = log.run("produce t big.txt --timeout 3s").failed(1, "no space left on the disk");
     assert_acknowledged_lines_survive(&log, &ended, &lines);
     log.run("topic delete t").succeeded();
     log.run_with("produce t", "room again").succeeded();

@@ -34,6 +34,7 @@ fn a_file_gives_the_same_records_however_it_was_saved() {
 fn what_cannot_be_read_as_lines_is_refused_by_name() {
     let log = TestLog::new();
     log.run_with("produce t", b"PK\x03\x04").failed(1, "zip archive");
+    log.run_with("produce t", "one\rtwo\r").failed(1, "end in CR alone");
     let whole = gzip(numbered(0..1000).join("\n").as_bytes());
     let ended = log.run_with("produce t", &whole[..whole.len() / 2]);
     let ended = ended.failed(1, "cannot read standard input");

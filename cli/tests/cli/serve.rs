@@ -40,6 +40,19 @@ fn flags_override_variables_which_override_the_file() {
 }
 
 #[test]
+fn a_stopped_servers_directory_keeps_its_retention() {
+    let log = TestLog::new();
+    for (settings, retention) in [("--set log.retention.ms=-1", "-1"), ("", "604800000")] {
+        let server = log.spawn(&format!("serve --data log --listen 127.0.0.1:0 {settings}"));
+        next_address(&server);
+        server.stop(Signal::KILL);
+        log.run("topic create t --if-not-exists").succeeded();
+        let topic = log.run("topic describe t --json").json();
+        assert_eq!(topic["inherited_configs"]["retention.ms"], retention);
+    }
+}
+
+#[test]
 fn bad_settings_are_refused_before_a_directory_is_made() {
     let log = TestLog::new();
     log.run("serve --data log --set num.partition=3").failed(2, "the nearest is num.partitions");

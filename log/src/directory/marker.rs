@@ -1,12 +1,14 @@
 //! `millstream.toml`, the file that makes a directory a log.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use millstream_core::{Error, ErrorKind};
-use serde::Deserialize;
+use millstream_storage::{OsDisk, replace_file};
+use serde::{Deserialize, Serialize};
 
 use super::{IfMissing, failed};
 
@@ -18,9 +20,27 @@ const HARMLESS: [&str; 2] = ["lost+found", ".DS_Store"];
 const FORMAT_VERSION: u32 = 1;
 const MAX_MARKER_BYTES: u64 = 64 * 1024;
 
-#[derive(Deserialize)]
+/// Broker-wide configs under Kafka's names.
+type Defaults = BTreeMap<String, String>;
+
+#[derive(Deserialize, Serialize)]
 struct Marker {
     format_version: u32,
+    /// What the directory was last served with. Under the built-in defaults, a command that only
+    /// looks at a stopped server's directory could delete records that it was told to keep.
+    #[serde(default, skip_serializing_if = "Defaults::is_empty")]
+    defaults: Defaults,
+}
+
+impl Marker {
+    fn new(defaults: Defaults) -> Self {
+        Self { format_version: FORMAT_VERSION, defaults }
+    }
+
+    fn text(&self) -> String {
+        let toml = toml::to_string(self).expect("TOML holds any number and strings");
+        format!("# This directory is a Millstream log.\n{toml}")
+    }
 }
 
 /// Makes sure that `path` is a log that this release can open, and returns its absolute path.
@@ -30,7 +50,7 @@ pub(super) fn prepare(path: &Path, if_missing: IfMissing) -> Result<PathBuf, Err
     // A creator writes the marker before anything else. So look for strangers first: if one is a
     // racing creator's file, its marker is there by the time it is read.
     let stranger = first_stranger(path).map_err(failed("open", path))?;
-    if !is_marked(path)? {
+    if read(path)?.is_none() {
         let shown = path.display();
         if let Some(name) = stranger {
             let problem = format!(
@@ -43,7 +63,7 @@ pub(super) fn prepare(path: &Path, if_missing: IfMissing) -> Result<PathBuf, Err
             return Err(Error::new(ErrorKind::NotFound, format!("there is no log at {shown}")));
         }
         create(path).map_err(failed("create a log at", path))?;
-        is_marked(path)?;
+        read(path)?;
     }
     path.canonicalize().map_err(failed("open", path))
 }
@@ -62,18 +82,33 @@ fn first_stranger(path: &Path) -> io::Result<Option<String>> {
     Ok(None)
 }
 
-/// Whether there is a marker. One that this release cannot accept is an error.
-fn is_marked(directory: &Path) -> Result<bool, Error> {
+/// The defaults that `directory` was last served with.
+pub(super) fn served_defaults(directory: &Path) -> Result<Defaults, Error> {
+    let gone = || format!("the log at {} has been removed", directory.display());
+    Ok(read(directory)?.ok_or_else(|| Error::new(ErrorKind::Invalid, gone()))?.defaults)
+}
+
+/// Records the defaults of the server that holds the lock of `directory`.
+pub(super) fn set_served_defaults(directory: &Path, defaults: &Defaults) -> Result<(), Error> {
+    if served_defaults(directory)? == *defaults {
+        return Ok(());
+    }
+    let (path, text) = (directory.join(MARKER), Marker::new(defaults.clone()).text());
+    replace_file(&OsDisk::new(), &path, text.as_bytes()).map_err(failed("write", &path))
+}
+
+/// The marker, if there is one. One that this release cannot accept is an error.
+fn read(directory: &Path) -> Result<Option<Marker>, Error> {
     let path = directory.join(MARKER);
     let mut text = Vec::new();
     match File::open(&path).and_then(|file| file.take(MAX_MARKER_BYTES).read_to_end(&mut text)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         read => read.map_err(failed("read", &path))?,
     };
     let shown = directory.display();
     let problem = match toml::from_slice(&text) {
-        Ok(Marker { format_version: FORMAT_VERSION }) => return Ok(true),
-        Ok(Marker { format_version }) => format!(
+        Ok(marker @ Marker { format_version: FORMAT_VERSION, .. }) => return Ok(Some(marker)),
+        Ok(Marker { format_version, .. }) => format!(
             "the log at {shown} has format version {format_version}, and this release reads \
              version {FORMAT_VERSION}: upgrade Millstream"
         ),
@@ -94,9 +129,7 @@ fn create(path: &Path) -> io::Result<()> {
         .prefix(DRAFT_PREFIX)
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(&path)?;
-    let text =
-        format!("# This directory is a Millstream log.\nformat_version = {FORMAT_VERSION}\n");
-    draft.as_file_mut().write_all(text.as_bytes())?;
+    draft.as_file_mut().write_all(Marker::new(Defaults::new()).text().as_bytes())?;
     draft.as_file().sync_all()?;
     if let Err(refused) = draft.persist_noclobber(path.join(MARKER))
         && refused.error.kind() != io::ErrorKind::AlreadyExists

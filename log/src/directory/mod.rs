@@ -99,7 +99,8 @@ impl Directory {
         if held.owner.is_none()
             && let Some(lock) = lock::try_own(&self.path).map_err(failed("lock", &self.path))?
         {
-            let config = BrokerConfig::default();
+            let defaults = marker::served_defaults(&self.path)?;
+            let config = BrokerConfig { defaults, ..BrokerConfig::default() };
             held.owner = Some(Owner::start(&self.path, lock, config, Some(self.session)).await?);
         }
         let info = ConnectionInfo::new(LISTENER, format!("pid {}", std::process::id()));

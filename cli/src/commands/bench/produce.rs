@@ -157,7 +157,7 @@ impl Load {
                 && (batch.is_empty() || batch.size_bytes() + size < self.batch_bytes as usize)
             {
                 let due = schedule.due(next).unwrap_or(begun);
-                if due > begun && !batch.is_empty() {
+                if (due > begun || due >= end) && !batch.is_empty() {
                     break;
                 }
                 let time = schedule.started_micros + due;

@@ -5,6 +5,7 @@ mod printer;
 
 use std::io::{self, IsTerminal};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
 use millstream_core::KillSwitch;
@@ -19,6 +20,9 @@ use crate::failure::{Failure, Outcome};
 use crate::output::{Progress, note, printable};
 use crate::position::{parse_start, parse_until, read_options};
 use crate::signals::{Interrupt, output_closed, unless_interrupted};
+
+/// A reader that has stopped reading must not keep Ctrl-C from working.
+const MAX_STOPPING_TIME: Duration = Duration::from_secs(5);
 
 const POSITIONS: &str = "\
 Positions:
@@ -101,7 +105,8 @@ impl Consume {
             ended = &mut running => ended,
             () = interrupt.clone() => {
                 switch.shutdown();
-                running.await
+                let stopping = tokio::time::timeout(MAX_STOPPING_TIME, running);
+                stopping.await.map_err(|_| Failure::interrupted())?
             }
             () = output_closed() => return Err(Failure::ClosedPipe),
         };

@@ -149,6 +149,11 @@ impl<R: Read> Lines<R> {
                 line.start += UTF8_MARK.len();
             }
             line.end -= usize::from(self.buffer[line.clone()].ends_with(b"\r"));
+            let is_whole_input = self.number == 1 && line_end == self.end;
+            if is_whole_input && self.buffer[line.clone()].contains(&b'\r') {
+                let problem = r"its lines end in CR alone: pipe it through tr '\r' '\n'";
+                return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
+            }
             if line.len() > self.max_line_bytes {
                 return Ok(Next::TooLong);
             }

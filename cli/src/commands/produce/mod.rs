@@ -21,7 +21,7 @@ use self::rounds::{Plan, Round};
 use super::{parse_pair, parse_separator};
 use crate::connection::{Connection, IfMissing};
 use crate::failure::{Failure, Outcome};
-use crate::output::{Progress, counted, note};
+use crate::output::{Progress, counted, note, printable};
 use crate::signals::{Interrupt, unless_interrupted};
 
 /// Under the largest request that brokers take by default, whatever a topic allows.
@@ -203,7 +203,7 @@ impl Tally {
 
     fn summary(&self, topic: &str, is_done: bool) -> String {
         let appended = counted(self.appended, "record");
-        let summary = format!("Appended {appended} to {}", crate::output::printable(topic));
+        let summary = format!("Appended {appended} to {}", printable(topic));
         if self.in_doubt > 0 {
             let more = counted(self.in_doubt, "more record");
             format!("{summary}; {more} got no answer, and may have been appended too")

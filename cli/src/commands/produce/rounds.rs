@@ -1,6 +1,7 @@
 //! Turns lines into record batches, on the thread that reads them.
 
 use std::io::Read;
+use std::time::Duration;
 
 use indicatif::HumanCount;
 use millstream_client::partition_for_key;
@@ -16,6 +17,8 @@ const MAX_BATCH_BYTES: usize = 256 << 10;
 const MAX_ROUND_BYTES: usize = 8 << 20;
 /// How much goes to one partition, at least, before records without keys move to the next.
 const MIN_TURN_BYTES: usize = 16 << 10;
+/// Ctrl-C also kills a pipe's writer, in mid-line. This lets the signal win the race with that line.
+const UNFINISHED_LINE_DELAY: Duration = Duration::from_millis(50);
 
 /// One batch for each partition that a run of lines goes to. Stopping between rounds leaves the
 /// topic with exactly the lines up to some point.
@@ -59,6 +62,9 @@ impl Plan {
             rounds,
         };
         let outcome = self.fill(input, &mut open);
+        if outcome.is_ok() && self.may_wait && open.bytes > 0 {
+            std::thread::sleep(UNFINISHED_LINE_DELAY);
+        }
         open.send();
         outcome
     }
