@@ -1,0 +1,162 @@
+//! An app: pipelines that run in parallel, exactly once.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millstream_core::host::{Graph, pipeline_graph};
+use millstream_core::{Error, Pipeline};
+use millstream_log::Log;
+
+use crate::instance::{self, Ending};
+use crate::plan::{Plan, invalid};
+
+/// Below this, RocksDB and the caches would do little but flush.
+const MIN_MEMORY_BUDGET_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) name: Arc<str>,
+    pub(crate) state_directory: Option<PathBuf>,
+    pub(crate) dead_letters: Option<Arc<str>>,
+    pub(crate) commit_interval: Duration,
+    pub(crate) session_timeout: Duration,
+    pub(crate) memory_budget_bytes: usize,
+}
+
+/// Pipelines from topics to topics, run with one task for each partition, exactly once.
+///
+/// Outputs, state and input offsets are committed in one transaction, so a crash neither loses nor
+/// repeats anything. Start the program again, anywhere, and the instances share the tasks.
+///
+/// ```
+/// # use millstream_core::{Sink, Source};
+/// # use millstream_log::{Json, Log, Start, Topic, Until};
+/// # use millstream_streams::App;
+/// # #[tokio::main] async fn main() -> Result<(), millstream_core::Error> {
+/// let log = Log::in_memory().await?;
+/// let (numbers, squares): (Topic<(), u32>, _) = (log.topic("n", Json), log.topic("n2", Json));
+/// Source::from_iter(1..=3).run_with(numbers.value_sink()).await?;
+///
+/// let mut app = App::new("squaring");
+/// app.add(numbers.values(Start::Beginning).map(|n| n * n).to(squares.value_sink()));
+/// app.run_to_end(&log).await?;
+/// app.run_to_end(&log).await?; // Finds nothing new.
+///
+/// let all = squares.values(Start::Beginning.until(Until::End));
+/// assert_eq!(all.run_with(Sink::collect()).await?, [1, 4, 9]);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct App {
+    settings: Settings,
+    pipelines: Vec<Graph>,
+}
+
+impl App {
+    /// An app with no pipelines yet. `name` names its consumer group, its internal topics and its
+    /// state, so a new name starts afresh.
+    pub fn new(name: &str) -> Self {
+        let settings = Settings {
+            name: name.into(),
+            state_directory: None,
+            dead_letters: None,
+            commit_interval: Duration::from_millis(100),
+            session_timeout: Duration::from_secs(10),
+            memory_budget_bytes: 128 << 20,
+        };
+        Self { settings, pipelines: Vec::new() }
+    }
+
+    /// Adds a pipeline. Its sources must be whole topics; their starts apply until the app has
+    /// committed offsets.
+    pub fn add<M>(&mut self, pipeline: Pipeline<(), M>) -> &mut Self {
+        self.pipelines.push(pipeline_graph(pipeline));
+        self
+    }
+
+    /// Sends input records that do not decode to this topic, in the same transaction, instead of
+    /// stopping. They keep their bytes, and gain headers with their origin and the cause.
+    pub fn dead_letters(&mut self, topic: &str) -> &mut Self {
+        self.settings.dead_letters = Some(topic.into());
+        self
+    }
+
+    /// Keeps local state under this directory. It can be deleted whenever the app is stopped.
+    ///
+    /// The default is `MILLSTREAM_STATE_DIR`; failing that, `apps` in an embedded log's directory,
+    /// or `millstream` in the user's state directory (`~/.local/state`) for a cluster.
+    pub fn state_directory(&mut self, directory: impl Into<PathBuf>) -> &mut Self {
+        self.settings.state_directory = Some(directory.into());
+        self
+    }
+
+    /// How often to commit while input is waiting; 100 ms by default. Outputs become visible when
+    /// they are committed, which happens sooner once the app has caught up.
+    pub fn commit_interval(&mut self, interval: Duration) -> &mut Self {
+        self.settings.commit_interval = interval;
+        self
+    }
+
+    /// How long a silent instance keeps its tasks and its open transaction; 10 s by default.
+    pub fn session_timeout(&mut self, timeout: Duration) -> &mut Self {
+        self.settings.session_timeout = timeout;
+        self
+    }
+
+    /// The memory for all of an instance's state, caches and RocksDB together; 128 MiB by default.
+    pub fn memory_budget(&mut self, bytes: usize) -> &mut Self {
+        self.settings.memory_budget_bytes = bytes;
+        self
+    }
+
+    /// Runs until it fails. Dropping the future stops it as a crash would, which is safe.
+    pub async fn run(&self, log: &Log) -> Result<Summary, Error> {
+        self.run_until(log, std::future::pending::<()>()).await
+    }
+
+    /// Runs until `shutdown` resolves, such as `tokio::signal::ctrl_c()`. It then commits, and
+    /// hands its tasks to the other instances.
+    pub async fn run_until(
+        &self,
+        log: &Log,
+        shutdown: impl Future + Send,
+    ) -> Result<Summary, Error> {
+        self.start(log, Ending::Signal(Box::pin(async { drop(shutdown.await) }))).await
+    }
+
+    /// Runs until everything now in the input topics has been processed and committed, here or by
+    /// another instance. Open windows stay open, so the next run carries on from there.
+    pub async fn run_to_end(&self, log: &Log) -> Result<Summary, Error> {
+        self.start(log, Ending::CurrentEnd).await
+    }
+
+    async fn start(&self, log: &Log, ending: Ending<'_>) -> Result<Summary, Error> {
+        if self.settings.memory_budget_bytes < MIN_MEMORY_BUDGET_BYTES {
+            return Err(invalid("the memory budget is in bytes, and must be 1 MiB or more"));
+        }
+        let plan = Plan::new(&self.settings.name, &self.pipelines)?;
+        instance::run(log, plan, self.settings.clone(), ending).await
+    }
+}
+
+impl fmt::Debug for App {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("App").field("name", &self.settings.name).finish_non_exhaustive()
+    }
+}
+
+/// What one instance did and committed in one run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Transactions committed.
+    pub commits: u64,
+    /// Elements left out of a window because it had closed.
+    pub late: u64,
+    /// Records sent to the dead-letter topic.
+    pub dead_letters: u64,
+    /// Changelog records read to bring local state up to date.
+    pub restored: u64,
+}

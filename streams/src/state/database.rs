@@ -1,0 +1,106 @@
+//! The one RocksDB database of an instance.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use millstream_core::{Error, ErrorKind};
+use rocksdb::{BlockBasedOptions, ColumnFamily, ColumnFamilyDescriptor, DB, Options};
+use tokio::sync::Mutex;
+
+use super::StateDirectory;
+
+const MAX_OPEN_FILES: i32 = 256;
+const BLOOM_BITS_PER_KEY: f64 = 10.0;
+
+/// All of an instance's stores, a column family each, within one memory budget.
+pub(crate) struct Database {
+    pub(super) db: DB,
+    /// Held through each piece of blocking work, so that one whose caller was cancelled cannot
+    /// land after a later one.
+    turn: Arc<Mutex<()>>,
+    /// Declared after `db`, which must close before another instance may have the directory.
+    _directory: Option<Arc<StateDirectory>>,
+}
+
+impl Database {
+    /// Opens the database in `directory`, or in memory. It blocks.
+    pub(crate) fn open(
+        directory: Option<Arc<StateDirectory>>,
+        stores: &[Arc<str>],
+        budget_bytes: usize,
+    ) -> Result<Arc<Self>, Error> {
+        let mut options = options(budget_bytes);
+        let path = match &directory {
+            Some(directory) => directory.database_path(),
+            None => {
+                options.set_env(&rocksdb::Env::mem_env().map_err(failed)?);
+                // The crate creates the path on the real disk even so. This one is always there.
+                std::env::temp_dir()
+            }
+        };
+        let open = || {
+            // Stores that the app no longer has must be opened too, and keep their data.
+            let existing = DB::list_cf(&options, &path).unwrap_or_default();
+            let names: BTreeSet<_> =
+                stores.iter().map(|name| family(name)).chain(existing).collect();
+            let describe = |name| ColumnFamilyDescriptor::new(name, options.clone());
+            DB::open_cf_descriptors(&options, &path, names.into_iter().map(describe))
+        };
+        let db = match open() {
+            Err(error) if error.kind() == rocksdb::ErrorKind::Corruption && directory.is_some() => {
+                tracing::warn!("rebuilding damaged state in {}: {error}", path.display());
+                std::fs::remove_dir_all(&path)?;
+                open()
+            }
+            opened => opened,
+        };
+        Ok(Arc::new(Self { db: db.map_err(failed)?, turn: Arc::default(), _directory: directory }))
+    }
+
+    pub(super) fn family(&self, family: &str) -> &ColumnFamily {
+        self.db.cf_handle(family).expect("every store is opened with the database")
+    }
+
+    /// Runs `work` off the async threads, after all work asked for earlier.
+    pub(super) async fn in_turn<R: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<R, Error> + Send + 'static,
+    ) -> Result<R, Error> {
+        let turn = self.turn.clone().lock_owned().await;
+        let done = tokio::task::spawn_blocking(move || (work(), drop(turn)).0).await;
+        done.map_err(|cause| Error::new(ErrorKind::Panicked, cause))?
+    }
+}
+
+/// The prefix keeps a store named `default` apart from RocksDB's own family.
+pub(super) fn family(store: &str) -> String {
+    format!("store/{store}")
+}
+
+pub(super) fn failed(cause: rocksdb::Error) -> Error {
+    let advice = "if it is damaged, delete it and the app rebuilds it from the log";
+    Error::new(ErrorKind::Io, format!("local state failed: {cause}; {advice}"))
+}
+
+fn options(budget_bytes: usize) -> Options {
+    let (memtable_bytes, block_bytes) = (budget_bytes / 2, budget_bytes / 2);
+    let mut table = BlockBasedOptions::default();
+    table.set_block_cache(&rocksdb::Cache::new_lru_cache(block_bytes));
+    table.set_bloom_filter(BLOOM_BITS_PER_KEY, false);
+    table.set_cache_index_and_filter_blocks(true);
+    table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+
+    let mut options = Options::default();
+    options.create_if_missing(true);
+    options.create_missing_column_families(true);
+    options.set_block_based_table_factory(&table);
+    options.set_compression_type(rocksdb::DBCompressionType::Lz4);
+    options.set_db_write_buffer_size(memtable_bytes);
+    options.set_write_buffer_size(memtable_bytes / 2);
+    // The write-ahead log stays on, unsynced: `kill -9` then loses nothing, and a power cut
+    // leaves an earlier commit, from which the changelog catches up.
+    options.set_max_total_wal_size(budget_bytes as u64);
+    options.set_max_open_files(MAX_OPEN_FILES);
+    options.set_keep_log_file_num(2);
+    options
+}

@@ -1,0 +1,13 @@
+//! Local state: RocksDB behind a cache, with a changelog topic as its backup.
+
+mod cache;
+mod database;
+mod directory;
+mod restore;
+mod store;
+
+pub(crate) use cache::Cache;
+pub(crate) use database::Database;
+pub(crate) use directory::StateDirectory;
+pub(crate) use restore::{TOMBSTONE_RETENTION, restore};
+pub(crate) use store::{Change, Store};

@@ -1,0 +1,148 @@
+//! One task's share of one named store.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use millstream_core::{Error, ErrorKind};
+use millstream_log::Timestamp;
+use millstream_protocol::{Offset, PartitionId, TopicId, TopicPartition};
+use rocksdb::{ReadOptions, WriteBatch};
+use serde::{Deserialize, Serialize};
+
+use super::Database;
+use super::database::{self, failed};
+use crate::format::state::{decode_value, encode_value};
+
+// After the partition, one byte says what a key is for.
+const POSITION: u8 = 0;
+const DATA: u8 = 1;
+const PAST_DATA: u8 = 2;
+
+/// A new value for a key, or its deletion.
+pub(crate) struct Change {
+    pub(crate) key: Vec<u8>,
+    pub(crate) value: Option<Vec<u8>>,
+}
+
+/// How much of its changelog a store holds. It is written in the same batch as the data.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Position {
+    pub(super) changelog: Option<TopicId>,
+    pub(super) next_offset: Offset,
+    pub(super) written_at: Timestamp,
+}
+
+/// Holds committed changes only, so it is never ahead of the log.
+#[derive(Clone)]
+pub(crate) struct Store {
+    database: Arc<Database>,
+    family: Arc<str>,
+    pub(crate) changelog: TopicPartition,
+    pub(super) changelog_id: Option<TopicId>,
+}
+
+impl Store {
+    pub(crate) fn new(
+        database: Arc<Database>,
+        name: &str,
+        changelog: TopicPartition,
+        changelog_id: Option<TopicId>,
+    ) -> Self {
+        Self { database, family: database::family(name).into(), changelog, changelog_id }
+    }
+
+    /// Reads the value of `key`. It blocks if that is not in memory.
+    pub(crate) fn get<V>(
+        &self,
+        key: &[u8],
+        read: impl FnOnce(&[u8]) -> Result<V, Error>,
+    ) -> Result<Option<V>, Error> {
+        self.get_in(DATA, key, read)
+    }
+
+    /// The first `limit` keys from `from` up to `to`. It blocks.
+    pub(crate) fn keys(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<Vec<u8>>, Error> {
+        self.keys_in(self.full_key(DATA, from)..self.full_key(DATA, to), limit)
+    }
+
+    fn keys_in(&self, range: Range<Vec<u8>>, limit: usize) -> Result<Vec<Vec<u8>>, Error> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_upper_bound(range.end);
+        options.fill_cache(false);
+        let family = self.database.family(&self.family);
+        let mut cursor = self.database.db.raw_iterator_cf_opt(family, options);
+        cursor.seek(range.start);
+        let prefix_bytes = self.full_key(DATA, &[]).len();
+        let mut keys = Vec::new();
+        while let Some(key) = cursor.key().filter(|_| keys.len() < limit) {
+            keys.push(key[prefix_bytes..].to_vec());
+            cursor.next();
+        }
+        cursor.status().map_err(failed)?;
+        Ok(keys)
+    }
+
+    /// Whether it holds nothing. It blocks.
+    pub(crate) fn is_empty(&self) -> Result<bool, Error> {
+        let range = self.full_key(DATA, &[])..self.full_key(PAST_DATA, &[]);
+        Ok(self.keys_in(range, 1)?.is_empty())
+    }
+
+    /// Applies committed changes, which bring the store up to `next_offset` of its changelog.
+    pub(crate) async fn apply(
+        &self,
+        changes: Vec<Change>,
+        next_offset: Offset,
+    ) -> Result<(), Error> {
+        let store = self.clone();
+        self.database.in_turn(move || store.write(&changes, next_offset)).await
+    }
+
+    pub(super) async fn position(&self) -> Result<Option<Position>, Error> {
+        let store = self.clone();
+        let decode =
+            |bytes: &[u8]| decode_value(bytes).map_err(|e| Error::new(ErrorKind::Codec, e));
+        self.database.in_turn(move || store.get_in(POSITION, &[], decode)).await
+    }
+
+    pub(super) async fn clear(&self) -> Result<(), Error> {
+        let store = self.clone();
+        let clear = move || {
+            let (from, to) = (store.full_key(POSITION, &[]), store.full_key(PAST_DATA, &[]));
+            let family = store.database.family(&store.family);
+            store.database.db.delete_range_cf(family, from, to).map_err(failed)
+        };
+        self.database.in_turn(clear).await
+    }
+
+    fn write(&self, changes: &[Change], next_offset: Offset) -> Result<(), Error> {
+        let family = self.database.family(&self.family);
+        let mut batch = WriteBatch::new();
+        for Change { key, value } in changes {
+            match value {
+                Some(value) => batch.put_cf(family, self.full_key(DATA, key), value),
+                None => batch.delete_cf(family, self.full_key(DATA, key)),
+            }
+        }
+        let position =
+            Position { changelog: self.changelog_id, next_offset, written_at: Timestamp::now() };
+        batch.put_cf(family, self.full_key(POSITION, &[]), encode_value(&position)?);
+        self.database.db.write(batch).map_err(failed)
+    }
+
+    fn get_in<V>(
+        &self,
+        space: u8,
+        key: &[u8],
+        read: impl FnOnce(&[u8]) -> Result<V, Error>,
+    ) -> Result<Option<V>, Error> {
+        let family = self.database.family(&self.family);
+        let value = self.database.db.get_pinned_cf(family, self.full_key(space, key));
+        value.map_err(failed)?.map(|bytes| read(&bytes)).transpose()
+    }
+
+    fn full_key(&self, space: u8, key: &[u8]) -> Vec<u8> {
+        let PartitionId(partition) = self.changelog.partition;
+        [&partition.to_be_bytes()[..], &[space], key].concat()
+    }
+}

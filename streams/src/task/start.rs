@@ -1,0 +1,68 @@
+//! Starts a task from what the log has committed for it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use millstream_core::host::{Hosts, start_hosted};
+use millstream_core::{Error, ErrorKind};
+use millstream_log::host::{Hosted, Lane, from_client, resolve_start};
+use millstream_protocol::TopicPartition;
+
+use super::input::OpenedInput;
+use super::{Task, TaskHost, TaskId};
+use crate::format::progress;
+use crate::instance::Shared;
+use crate::plan::invalid;
+use crate::state::{Store, restore};
+
+pub(crate) async fn start(shared: Arc<Shared>, id: TaskId) -> Result<Task, Error> {
+    let section = &shared.plan.sections[id.section];
+    let at = |topic: &Arc<str>| TopicPartition::new(topic.clone(), id.partition);
+    let (client, app) = (shared.client(), &shared.settings.name);
+
+    // The offsets come first: waiting for them settles the previous owner's last commit.
+    let partitions: Vec<_> = section.inputs.iter().map(|input| at(&input.topic)).collect();
+    let committed = client.stable_committed_offsets(app, &partitions).await.map_err(from_client)?;
+
+    let mut stores = HashMap::new();
+    for planned in &section.stores {
+        let database = shared.database.clone().expect("an app with stores has a database");
+        let changelog_id = shared.topics.id(&planned.changelog);
+        let store = Store::new(database, &planned.name, at(&planned.changelog), changelog_id);
+        let restored = restore(&store, client, &shared.fetcher).await?;
+        shared.summary.lock().restored += restored;
+        if committed.is_empty() && !store.is_empty()? {
+            return Err(invalid(format!(
+                "the state {} holds data, but the group {app} has no offset in {}, so records \
+                 would count twice; set the offsets again, or give the app a new name",
+                planned.name, partitions[0]
+            )));
+        }
+        stores.insert(planned.name.clone(), store);
+    }
+
+    let mut inputs = HashMap::new();
+    for (input, partition) in section.inputs.iter().zip(partitions) {
+        let (position, metadata) = match committed.get(&partition) {
+            Some(committed) => (committed.offset, committed.metadata.as_str()),
+            None => {
+                let only = std::slice::from_ref(&partition);
+                (resolve_start(client, only, &input.start).await?[&partition], "")
+            }
+        };
+        let watermarks = progress::decode(metadata, shared.topics.senders(&input.topic))
+            .map_err(|cause| Error::new(ErrorKind::Codec, format!("{partition}: {cause}")))?;
+        let opened = OpenedInput {
+            committed: committed.contains_key(&partition).then_some(position),
+            lane: Lane::new(&shared.fetcher, partition, position).with_watermarks(watermarks),
+            allows_dead_letters: !input.is_repartition,
+        };
+        inputs.insert(input.topic.clone(), opened);
+    }
+
+    let host = Arc::new(TaskHost::new(id, shared.clone(), inputs, stores));
+    let hosts = Hosts::default().with(host.clone()).with(Arc::new(Hosted(host.clone())));
+    let span = tracing::info_span!("task", %app, section = id.section, partition = id.partition.0);
+    let (run, running) = span.in_scope(|| start_hosted(&section.graph, hosts))?;
+    Ok(Task { host, run, running, barrier: None })
+}
