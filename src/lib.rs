@@ -1,4 +1,26 @@
 //! Stream processing with the log built in.
+//!
+//! One vocabulary of [`Source`], [`Flow`] and [`Sink`] runs in memory, against a log embedded in
+//! the process, and exactly once on a Millstream broker or Apache Kafka.
+//!
+//! ```
+//! use millstream::prelude::*;
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Error> {
+//! let odd = Source::from_iter(1..=9).filter(|n| n % 2 == 1);
+//! assert_eq!(odd.run_with(Sink::count()).await?, 5);
+//! # Ok(()) }
+//! ```
+//!
+//! | Feature | Adds | Start at |
+//! |---|---|---|
+//! | none | Streams in memory | [`Source`] |
+//! | `log` (default) | Topics, embedded or in a cluster | `Log`, `Topic` |
+//! | `streams` (default) | Stateful, exactly-once apps; links RocksDB | `App` |
+//! | `testkit` | Probes and virtual time | `testkit` |
+
+#[cfg(feature = "log")]
+pub mod client;
 
 #[cfg(feature = "testkit")]
 pub use millstream_core::testkit;
@@ -7,3 +29,25 @@ pub use millstream_core::{
     Hold, KillSwitch, LengthField, Offer, Origin, Overflow, Pipeline, Running, Sink, SinkInput,
     Source, SourceQueue, SourceStream, Supervision, Termination, Throttle, Truncated,
 };
+#[cfg(feature = "log")]
+pub use millstream_log::{
+    Appended, BigEndian, Codec, CodecError, Compact, ConfigChange, Cursor, Header, Json, Keyed,
+    Location, Log, LogOptions, NewRecord, NewTopic, PartitionDescription, Raw, ReadOptions, Record,
+    Start, Text, Timestamp, Topic, TopicDescription, Until,
+};
+#[cfg(feature = "streams")]
+pub use millstream_streams::{
+    App, Key, KeyedOperators, Stored, Summary, Tumbling, Windowed, WindowedStream, Windows,
+};
+
+/// The names that most programs use: `use millstream::prelude::*`.
+pub mod prelude {
+    #[cfg(feature = "streams")]
+    pub use crate::{App, KeyedOperators, Tumbling, Windowed};
+    #[cfg(feature = "log")]
+    pub use crate::{
+        Cursor, Json, Keyed, Log, NewRecord, NewTopic, Raw, Record, Start, Text, Timestamp, Topic,
+        Until,
+    };
+    pub use crate::{Error, ErrorKind, Flow, KillSwitch, Sink, Source};
+}

@@ -1,0 +1,144 @@
+//! Runs the sides of a case in turn, and sums up their samples.
+
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+use crate::{Options, Result};
+
+/// One run of one side, whose output has been checked.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Sample {
+    /// How much work it did, in the case's unit.
+    pub(crate) units: f64,
+    pub(crate) wall_seconds: f64,
+    /// User and system time of all its processes.
+    pub(crate) cpu_seconds: f64,
+    #[serde(default)]
+    pub(crate) peak_megabytes: f64,
+}
+
+/// Times part of this process.
+pub(crate) struct Stopwatch {
+    wall: Instant,
+    cpu: Duration,
+}
+
+impl Stopwatch {
+    pub(crate) fn start() -> Self {
+        Self { wall: Instant::now(), cpu: process_cpu() }
+    }
+
+    pub(crate) fn stop(self, units: f64) -> Sample {
+        let wall_seconds = self.wall.elapsed().as_secs_f64();
+        let cpu_seconds = (process_cpu() - self.cpu).as_secs_f64();
+        Sample { units, wall_seconds, cpu_seconds, peak_megabytes: 0.0 }
+    }
+}
+
+fn process_cpu() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().expect("CPU time is not negative")
+}
+
+/// Which clock a case's ratios go by.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Clock {
+    Wall,
+    Cpu,
+}
+
+pub(crate) struct Side<'a> {
+    name: String,
+    target: Option<f64>,
+    run: Box<dyn FnMut() -> Result<Sample> + 'a>,
+}
+
+impl<'a> Side<'a> {
+    pub(crate) fn new(name: &str, run: impl FnMut() -> Result<Sample> + 'a) -> Self {
+        Self { name: name.to_owned(), target: None, run: Box::new(run) }
+    }
+
+    /// Millstream's rate should be at least `ratio` times this side's.
+    pub(crate) fn target(self, ratio: f64) -> Self {
+        Self { target: Some(ratio), ..self }
+    }
+}
+
+/// One piece of work, done by several sides. The first is Millstream.
+pub(crate) struct Case<'a> {
+    pub(crate) name: String,
+    pub(crate) unit: &'static str,
+    pub(crate) clock: Clock,
+    pub(crate) sides: Vec<Side<'a>>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    pub(crate) case: String,
+    pub(crate) unit: &'static str,
+    pub(crate) clock: Clock,
+    pub(crate) sides: Vec<SideReport>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct SideReport {
+    pub(crate) side: String,
+    pub(crate) per_second: Spread,
+    pub(crate) per_cpu_second: Spread,
+    pub(crate) peak_megabytes: f64,
+    /// Millstream's rate over this side's, round by round.
+    pub(crate) ratio: Option<Spread>,
+    pub(crate) target: Option<f64>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct Spread {
+    pub(crate) median: f64,
+    pub(crate) lowest: f64,
+    pub(crate) highest: f64,
+}
+
+impl Spread {
+    fn of(values: impl Iterator<Item = f64>) -> Self {
+        let mut sorted: Vec<f64> = values.collect();
+        sorted.sort_by(f64::total_cmp);
+        let last = sorted.len() - 1;
+        let median = sorted[last / 2].midpoint(sorted[last.div_ceil(2)]);
+        Self { median, lowest: sorted[0], highest: sorted[last] }
+    }
+}
+
+impl Sample {
+    fn rate(&self, clock: Clock) -> f64 {
+        self.units / if clock == Clock::Wall { self.wall_seconds } else { self.cpu_seconds }
+    }
+}
+
+impl Case<'_> {
+    pub(crate) fn measure(mut self, options: &Options) -> Result<Report> {
+        let mut samples = vec![Vec::new(); self.sides.len()];
+        for round in 1..=options.rounds {
+            eprintln!("{}: round {round} of {}", self.name, options.rounds);
+            for (side, samples) in self.sides.iter_mut().zip(&mut samples) {
+                samples.push((side.run)().map_err(|error| format!("{}: {error}", side.name))?);
+            }
+        }
+        let (ours, clock) = (&samples[0], self.clock);
+        let report = |(index, (side, theirs)): (usize, (Side<'_>, &Vec<Sample>))| {
+            let ratios = ours.iter().zip(theirs).map(|(a, b)| a.rate(clock) / b.rate(clock));
+            SideReport {
+                side: side.name,
+                per_second: Spread::of(theirs.iter().map(|sample| sample.rate(Clock::Wall))),
+                per_cpu_second: Spread::of(theirs.iter().map(|sample| sample.rate(Clock::Cpu))),
+                peak_megabytes: Spread::of(theirs.iter().map(|sample| sample.peak_megabytes))
+                    .highest,
+                ratio: (index > 0).then(|| Spread::of(ratios)),
+                target: side.target,
+            }
+        };
+        let sides = self.sides.into_iter().zip(&samples).enumerate().map(report).collect();
+        Ok(Report { case: self.name, unit: self.unit, clock, sides })
+    }
+}

@@ -1,0 +1,118 @@
+//! One broker beside Apache Kafka. `millstream bench` is the client of both.
+
+mod limits;
+mod load;
+mod server;
+
+use std::time::{Duration, Instant};
+
+use self::load::Load;
+use self::server::{Kind, Server};
+use super::Row;
+use crate::measure::{Case, Clock, Report, Sample, Side};
+use crate::process::{run_side, settle_disk};
+use crate::{Options, Result};
+
+pub(super) const STREAMING: Row = Row { name: "broker", run: streaming, side: limits::side };
+pub(super) const SYNCED: Row = Row { name: "broker-fsync", run: synced, side: limits::side };
+pub(super) const START: Row = Row { name: "broker-start", run: start, side: limits::side };
+
+const STREAMED_BYTES: u64 = 500_000_000;
+const SYNCED_BYTES: u64 = 250_000_000;
+/// Kafka serves a connection one request at a time, so it needs several to overlap its syncs.
+const SYNCED_PRODUCERS: u64 = 4;
+/// Low enough for both brokers to keep up with.
+const RECORDS_PER_SECOND: u64 = 2000;
+const PACED_RECORDS: u64 = 4000;
+const WARM_UP_RUNS: u32 = 2;
+const IDLE_TIME: Duration = Duration::from_secs(1);
+
+/// A broker, and the topic configs that give the guarantee being compared.
+type Setup<'a> = (&'a Server, &'a [&'a str]);
+
+/// A side that has run untimed first, so that the JVM has compiled the code that it takes.
+fn warmed<'a>(name: &str, run: impl Fn() -> Result<Sample> + 'a) -> Result<Side<'a>> {
+    (0..WARM_UP_RUNS).try_for_each(|_| run().map(drop))?;
+    Ok(Side::new(name, run))
+}
+
+fn limit<'a>(name: &str, action: &'a str, bytes: u64, options: &'a Options) -> Side<'a> {
+    Side::new(name, move || {
+        settle_disk(&options.scratch)?;
+        run_side(STREAMING.name, &[&action, &options.scratch, &bytes.to_string()])
+    })
+}
+
+fn streaming(options: &Options) -> Result<Vec<Report>> {
+    let ours = Server::start(Kind::Millstream, &options.scratch)?;
+    let kafka = Server::start(Kind::Kafka, &options.scratch)?;
+    let (bytes, mut reports) = (STREAMED_BYTES / options.shrink, Vec::new());
+    for record_bytes in [1024, 100] {
+        let load = Load { records: bytes / record_bytes, record_bytes, partitions: 1 };
+        let work = format!("Produce, then consume, {record_bytes} B records");
+        let sides = vec![
+            Side::new("Millstream, fsync on", || load.produce_and_consume((&ours, &[]))),
+            warmed("Kafka, no fsync", || load.produce_and_consume((&kafka, &[])))?.target(2.0),
+        ];
+        let name = format!("{work}: the broker's CPU");
+        reports.push(Case { name, unit: "MB", clock: Clock::Cpu, sides }.measure(options)?);
+
+        let unsynced: Setup<'_> = (&ours, &["fsync.enable=false"]);
+        let sides = vec![
+            Side::new("Millstream, fsync off", || load.produce_and_consume(unsynced)),
+            Side::new("Kafka, no fsync", || load.produce_and_consume((&kafka, &[]))).target(1.0),
+            limit("loopback to a file and back", "relay", bytes, options),
+        ];
+        reports.push(Case { name: work, unit: "MB", clock: Clock::Wall, sides }.measure(options)?);
+    }
+    Ok(reports)
+}
+
+fn synced(options: &Options) -> Result<Vec<Report>> {
+    const PEER: &str = "Kafka, flush.messages=1";
+    let ours: Setup<'_> = (&Server::start(Kind::Millstream, &options.scratch)?, &[]);
+    let kafka: Setup<'_> = (&Server::start(Kind::Kafka, &options.scratch)?, &["flush.messages=1"]);
+    let (bytes, mut reports) = (SYNCED_BYTES / options.shrink, Vec::new());
+    for (partitions, spread) in [(1, "1 partition"), (64, "64 partitions")] {
+        let load = Load { records: bytes / 1024, record_bytes: 1024, partitions };
+        let sides = vec![
+            Side::new("Millstream", || load.produce(ours, SYNCED_PRODUCERS)),
+            warmed(PEER, || load.produce(kafka, SYNCED_PRODUCERS))?.target(2.0),
+            limit("write + fdatasync", "sync", bytes, options),
+        ];
+        let name = format!("Produce, fsync before each ack, {spread}");
+        reports.push(Case { name, unit: "MB", clock: Clock::Wall, sides }.measure(options)?);
+
+        let load = Load { records: PACED_RECORDS.div_ceil(options.shrink), ..load };
+        let sides = vec![
+            Side::new("Millstream", || load.p99_at(ours, RECORDS_PER_SECOND)),
+            warmed(PEER, || load.p99_at(kafka, RECORDS_PER_SECOND))?.target(1.0),
+        ];
+        let name = format!("Latency at {RECORDS_PER_SECOND} records/s with fsync, {spread}");
+        reports.push(Case { name, unit: "1 / p99", clock: Clock::Wall, sides }.measure(options)?);
+    }
+    Ok(reports)
+}
+
+fn start(options: &Options) -> Result<Vec<Report>> {
+    let restart = |name: &str, kind| -> Result<Side<'_>> {
+        // The first start formats the directory and creates the topic.
+        let mut server = Server::start(kind, &options.scratch)?;
+        load::acknowledge_one(&server)?;
+        server.stop()?;
+        Ok(Side::new(name, move || {
+            let started = Instant::now();
+            server.launch()?;
+            load::acknowledge_one(&server)?;
+            let (wall_seconds, cpu_seconds) = (started.elapsed().as_secs_f64(), server.cpu()?);
+            std::thread::sleep(IDLE_TIME);
+            let peak_megabytes = server.megabytes("VmRSS")?;
+            server.stop()?;
+            Ok(Sample { units: 1.0, wall_seconds, cpu_seconds, peak_megabytes })
+        }))
+    };
+    let sides =
+        vec![restart("Millstream", Kind::Millstream)?, restart("Kafka", Kind::Kafka)?.target(20.0)];
+    let name = "Start to first ack; memory when idle".to_owned();
+    Ok(vec![Case { name, unit: "starts", clock: Clock::Wall, sides }.measure(options)?])
+}

@@ -1,0 +1,132 @@
+//! A broker of either kind on loopback, with its CPU time and memory from Linux's `/proc`.
+
+use std::fs;
+use std::io::{self, BufRead, BufReader};
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::Result;
+use crate::process::{self, sibling};
+
+const KAFKA_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/kafka");
+/// The heap and collector that Kafka's own start script sets.
+const KAFKA_JVM_OPTIONS: &str = "-Xms1G -Xmx1G -XX:+UseG1GC -XX:MaxGCPauseMillis=20 \
+    -XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15";
+const KAFKA_SETTINGS: [&str; 3] = [
+    // The kernel sizes the buffers, as it does ours. The default of 100 KiB would slow Kafka down.
+    "socket.send.buffer.bytes=-1",
+    "socket.receive.buffer.bytes=-1",
+    // A deleted topic goes at once, not during a later measurement.
+    "log.segment.delete.delay.ms=0",
+];
+/// `USER_HZ`, which is fixed for `/proc`.
+const TICKS_PER_SECOND: f64 = 100.0;
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Millstream,
+    Kafka,
+}
+
+/// Stops when dropped.
+pub(super) struct Server {
+    kind: Kind,
+    directory: TempDir,
+    port: u16,
+    pid: u32,
+    /// Kafka is the script's child instead.
+    child: Option<Child>,
+}
+
+impl Server {
+    pub(super) fn start(kind: Kind, scratch: &Path) -> Result<Self> {
+        let directory = tempfile::tempdir_in(scratch)?;
+        let mut server = Self { kind, directory, port: two_free_ports()?, pid: 0, child: None };
+        server.launch()?;
+        Ok(server)
+    }
+
+    pub(super) fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    pub(super) fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// Returns once the broker says that it is serving.
+    pub(super) fn launch(&mut self) -> Result<()> {
+        if let Kind::Kafka = self.kind {
+            let mut script = Command::new(KAFKA_SCRIPT);
+            script.arg("start").arg(self.directory()).arg(self.port.to_string());
+            process::run(script.args(KAFKA_SETTINGS).env("KAFKA_HEAP_OPTS", KAFKA_JVM_OPTIONS))?;
+            self.pid = fs::read_to_string(self.directory().join("pid"))?.trim().parse()?;
+            return Ok(());
+        }
+        let mut serve = Command::new(sibling("millstream")?);
+        serve.args(["serve", "--listen", &self.address(), "--data"]).arg(self.directory());
+        let child = self.child.insert(serve.stderr(Stdio::piped()).spawn()?);
+        self.pid = child.id();
+        let mut log = BufReader::new(child.stderr.take().expect("it is piped"));
+        let mut said = String::new();
+        while !said.contains("listening on") {
+            if log.read_line(&mut said)? == 0 {
+                return Err(format!("the broker did not start: {said}").into());
+            }
+        }
+        std::thread::spawn(move || io::copy(&mut log, &mut io::sink()));
+        Ok(())
+    }
+
+    pub(super) fn stop(&mut self) -> Result<()> {
+        if let Kind::Kafka = self.kind {
+            process::run(Command::new(KAFKA_SCRIPT).arg("stop").arg(self.directory()))?;
+        } else if let Some(mut child) = self.child.take() {
+            kill_process(Pid::from_child(&child), Signal::TERM)?;
+            child.wait()?;
+        }
+        Ok(())
+    }
+
+    /// User and system seconds so far.
+    pub(super) fn cpu(&self) -> Result<f64> {
+        const FIELDS_FROM_NAME_TO_USER_TIME: usize = 11;
+        let stat = self.read_proc("stat")?;
+        let after_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+        let ticks = after_name.skip(FIELDS_FROM_NAME_TO_USER_TIME).take(2);
+        ticks.map(|ticks| Ok(ticks.parse::<f64>()? / TICKS_PER_SECOND)).sum()
+    }
+
+    /// A field of the process's status: `VmRSS` is its memory now, and `VmHWM` at its peak.
+    pub(super) fn megabytes(&self, field: &str) -> Result<f64> {
+        let status = self.read_proc("status")?;
+        let line = status.lines().find(|line| line.starts_with(field));
+        let kibibytes = line.and_then(|line| line.split_whitespace().nth(1));
+        Ok(kibibytes.ok_or("the broker has exited")?.parse::<f64>()? * 1024.0 / 1e6)
+    }
+
+    fn read_proc(&self, file: &str) -> Result<String> {
+        let path = format!("/proc/{}/{file}", self.pid);
+        fs::read_to_string(&path).map_err(|cause| format!("{path}: {cause}").into())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Err(error) = self.stop() {
+            eprintln!("could not stop the broker with pid {}: {error}", self.pid);
+        }
+    }
+}
+
+/// The first of two in a row, since Kafka's controller takes the second.
+fn two_free_ports() -> Result<u16> {
+    let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+    // Below the ports that the kernel hands out, so that no client takes one between restarts.
+    let mut candidates = (fastrand::u16(10_000..19_000)..20_000).step_by(2);
+    Ok(candidates.find(|&port| is_free(port) && is_free(port + 1)).ok_or("no port is free")?)
+}

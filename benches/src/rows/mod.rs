@@ -1,0 +1,24 @@
+//! The rows of the benchmark table.
+
+mod broker;
+mod edits;
+mod embedded;
+
+use clap::builder::PossibleValuesParser;
+
+use crate::measure::{Report, Sample};
+use crate::{Options, Result};
+
+pub(crate) struct Row {
+    pub(crate) name: &'static str,
+    pub(crate) run: fn(&Options) -> Result<Vec<Report>>,
+    /// What [`run_side`](crate::process::run_side) calls in the new process.
+    pub(crate) side: fn(&[String]) -> Result<Sample>,
+}
+
+pub(crate) const ALL: &[Row] =
+    &[embedded::ROW, broker::STREAMING, broker::SYNCED, broker::START, edits::ROW];
+
+pub(crate) fn names() -> PossibleValuesParser {
+    PossibleValuesParser::new(ALL.iter().map(|row| row.name))
+}

@@ -1,0 +1,4 @@
+//! The examples, run as real processes.
+
+mod edits;
+mod programs;
