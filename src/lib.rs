@@ -51,3 +51,14 @@ pub mod prelude {
     };
     pub use crate::{Error, ErrorKind, Flow, KillSwitch, Sink, Source};
 }
+
+/// Compiles and runs the manual's code with the doctests.
+#[cfg(all(doctest, feature = "streams"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/apps.md")]
+    struct Apps;
+    #[doc = include_str!("../docs/embedded.md")]
+    struct Embedded;
+}
