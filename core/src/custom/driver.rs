@@ -20,12 +20,13 @@ pub(super) struct Driver<T, S: CustomStage<T>> {
     stage: S,
     outbox: Outbox<S::Out>,
     phase: Phase,
+    pulls_many: bool,
     guard: Guard,
 }
 
 impl<T: 'static, S: CustomStage<T>> Driver<T, S> {
     pub(super) fn new(upstream: Upstream<T>, stage: S, guard: Guard) -> Self {
-        Self { upstream, stage, outbox: Outbox::new(), phase: Phase::New, guard }
+        Self { upstream, stage, outbox: Outbox::new(), phase: Phase::New, pulls_many: true, guard }
     }
 
     /// Makes a call that concerns no element.
@@ -59,6 +60,17 @@ impl<T: 'static, S: CustomStage<T>> Driver<T, S> {
     fn feed(&mut self, cx: &mut Cx) -> bool {
         self.outbox.changed = false;
         loop {
+            if self.pulls_many
+                && let Some((elements, max)) = self.stage.room()
+            {
+                match self.upstream.pull_many(cx, elements, max) {
+                    Ok(can) => self.pulls_many = can,
+                    Err(error) => {
+                        self.outbox.end = Some(Err(error));
+                        return true;
+                    }
+                }
+            }
             match self.upstream.pull(cx) {
                 Event::Element(element) => {
                     let mut out = Emitter { outbox: &mut self.outbox, stamp: &cx.stamp };

@@ -106,6 +106,13 @@ pub trait CustomStage<In>: Send + 'static {
     fn on_complete(&mut self, out: &mut Emitter<'_, Self::Out>) -> Result<(), BoxError> {
         self.on_flush(out)
     }
+
+    /// A vector to which so many elements may be appended in place of calls to `on_element`.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn room(&mut self) -> Option<(&mut Vec<In>, usize)> {
+        None
+    }
 }
 
 operators!(

@@ -159,6 +159,13 @@ impl<T: Send + 'static> CustomStage<T> for Grouped<T> {
         self.group.flush(out);
         Ok(())
     }
+
+    /// Only the first element of a group, and the last, need a call.
+    #[inline(always)]
+    fn room(&mut self) -> Option<(&mut Vec<T>, usize)> {
+        let len = self.group.elements.len();
+        (len > 0 && len + 1 < self.size).then(|| (&mut self.group.elements, self.size - len - 1))
+    }
 }
 
 fn weighted<T: Send + 'static, const TIMED: bool>(

@@ -1,5 +1,6 @@
 //! Operators that look at one element at a time and hold nothing.
 
+use std::any::{Any, TypeId};
 use std::sync::Arc;
 
 use crate::blueprint::{Chain, Node};
@@ -58,8 +59,7 @@ operators!(
     /// # Ok(()) }
     /// ```
     pub fn filter(self, keep: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
-        let step = move |element| if keep(&element) { Step::Emit(element) } else { Step::Skip };
-        self.then(transform("filter", step))
+        self.then(retain("filter", move |element| Ok(keep(element))))
     }
 
     /// Like [`filter`](Self::filter), but an error fails the stream.
@@ -73,11 +73,7 @@ operators!(
         self,
         keep: impl Fn(&T) -> Result<bool, BoxError> + Send + Sync + 'static,
     ) -> Self {
-        self.then(transform("try_filter", move |element| match keep(&element) {
-            Ok(true) => Step::Emit(element),
-            Ok(false) => Step::Skip,
-            Err(cause) => Step::Fail(cause),
-        }))
+        self.then(retain("try_filter", keep))
     }
 
     /// Shows each element to `f`, and passes it on.
@@ -89,9 +85,9 @@ operators!(
     /// assert_eq!(testkit::collect(Source::single(1).inspect(|n| println!("{n}"))), [1]);
     /// ```
     pub fn inspect(self, f: impl Fn(&T) + Send + Sync + 'static) -> Self {
-        self.then(transform("inspect", move |element| {
-            f(&element);
-            Step::Emit(element)
+        self.then(retain("inspect", move |element| {
+            f(element);
+            Ok(true)
         }))
     }
 
@@ -123,12 +119,52 @@ enum Step<U> {
     Fail(BoxError),
 }
 
-fn transform<T: 'static, U>(
+fn transform<T: 'static, U: 'static>(
     operator: &'static str,
     step: impl Fn(T) -> Step<U> + Send + Sync + 'static,
 ) -> Node {
     let step = Arc::new(step);
-    Node::flow(operator, move |upstream, guard| Transform { upstream, step: step.clone(), guard })
+    if TypeId::of::<T>() != TypeId::of::<U>() {
+        let stage = move |upstream, guard| Transform { upstream, step: step.clone(), guard };
+        return Node::flow(operator, stage);
+    }
+    in_place(operator, move |slot: &mut Option<T>| {
+        match slot.take().map_or(Step::Skip, &*step) {
+            Step::Emit(output) => {
+                let slot: &mut dyn Any = slot;
+                *slot.downcast_mut().expect("the types are the same") = Some(output);
+            }
+            Step::Skip => {}
+            Step::Fail(cause) => return Err(cause),
+        }
+        Ok(())
+    })
+}
+
+/// A node that discards the elements of which `keep` is false, and moves none.
+fn retain<T: 'static>(
+    operator: &'static str,
+    keep: impl Fn(&T) -> Result<bool, BoxError> + Send + Sync + 'static,
+) -> Node {
+    let keep = Arc::new(keep);
+    in_place(operator, move |slot: &mut Option<T>| {
+        if let Some(element) = slot
+            && !keep(element)?
+        {
+            *slot = None;
+        }
+        Ok(())
+    })
+}
+
+fn in_place<T: 'static>(
+    operator: &'static str,
+    apply: impl Fn(&mut Option<T>) -> Result<(), BoxError> + Clone + Send + Sync + 'static,
+) -> Node {
+    Node::new(operator, move |build| {
+        build.output_in_place::<T>(Box::new(apply.clone()));
+        Ok(())
+    })
 }
 
 struct Transform<T, F> {

@@ -60,13 +60,13 @@ impl Build<'_> {
 
     /// Supplies the node's next output.
     pub fn output(&mut self, stage: impl Stage) {
-        let stage = self.traced(Upstream::new(stage));
-        self.outputs.push(Box::new(stage));
+        self.forward(Upstream::new(stage));
     }
 
     /// Supplies the node's next output from an input, adding no stage.
     pub fn forward<T: 'static>(&mut self, input: Upstream<T>) {
-        self.outputs.push(Box::new(input));
+        let output = self.traced(input);
+        self.outputs.push(Box::new(output));
     }
 
     /// Supplies the handle that the user gets when the stream starts.

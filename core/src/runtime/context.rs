@@ -82,6 +82,13 @@ impl Cx {
         true
     }
 
+    /// Counts up to `wanted` units of work, giving how many there were left for.
+    pub(crate) fn spend_up_to(&mut self, wanted: usize) -> usize {
+        let granted = wanted.min(self.budget as usize);
+        self.budget -= granted as u32;
+        granted
+    }
+
     /// Whether the budget is spent. If so, the island is polled again after other tasks have run.
     #[inline]
     pub(crate) fn turn_is_over(&mut self) -> bool {

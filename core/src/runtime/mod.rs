@@ -11,6 +11,7 @@ mod build;
 mod context;
 mod guard;
 mod holds;
+mod in_place;
 mod intake;
 mod island;
 mod junction;

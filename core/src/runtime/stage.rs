@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use super::in_place::InPlace;
 use super::{Barrier, Cx, Stamp};
 use crate::Error;
 
@@ -109,6 +110,22 @@ pub trait Stage: Send + 'static {
     /// The island calls it before every wait, so `pull` never has to. An error is a failure
     /// that travels down without demand.
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error>;
+
+    /// A shortcut for up to `max` pulls whose stamps are not needed: appends the elements that are
+    /// at hand. Returns `false` if the stage has no such shortcut.
+    fn pull_many(
+        &mut self,
+        _: &mut Cx,
+        _: &mut Vec<Self::Out>,
+        _max: usize,
+    ) -> Result<bool, Error> {
+        Ok(false)
+    }
+
+    /// Takes over the work of the next operator, or gives it back.
+    fn fuse(&mut self, step: InPlace<Self::Out>) -> Option<InPlace<Self::Out>> {
+        Some(step)
+    }
 }
 
 /// The stages before this one.
@@ -134,6 +151,19 @@ impl<T: 'static> Upstream<T> {
     /// See [`Stage::progress`].
     pub fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
         self.0.progress(cx)
+    }
+
+    pub(crate) fn pull_many(
+        &mut self,
+        cx: &mut Cx,
+        into: &mut Vec<T>,
+        max: usize,
+    ) -> Result<bool, Error> {
+        self.0.pull_many(cx, into, max)
+    }
+
+    pub(super) fn fuse(&mut self, step: InPlace<T>) -> Option<InPlace<T>> {
+        self.0.fuse(step)
     }
 
     /// Drops the stages and answers `Done` from now on.

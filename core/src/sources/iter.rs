@@ -91,12 +91,13 @@ fn iterate<I: Iterator + Send + 'static>(
     items: impl Fn() -> I + Send + Sync + 'static,
 ) -> Source<I::Item> {
     source_from_node(Node::source(operator, move |build| {
-        Ok(Iterate { items: items(), guard: build.guard() })
+        Ok(Iterate { items: items().fuse(), guard: build.guard() })
     }))
 }
 
 struct Iterate<I> {
-    items: I,
+    /// Fused, because only `pull` reports the end that `pull_many` may have met.
+    items: std::iter::Fuse<I>,
     guard: Guard,
 }
 
@@ -109,6 +110,16 @@ impl<I: Iterator + Send + 'static> Stage for Iterate<I> {
         }
         cx.stamp = Stamp::NONE;
         or_fail!(self.guard.call(cx, || self.items.next())).map_or(Event::Done, Event::Element)
+    }
+
+    fn pull_many(
+        &mut self,
+        cx: &mut Cx,
+        into: &mut Vec<I::Item>,
+        max: usize,
+    ) -> Result<bool, Error> {
+        let granted = cx.spend_up_to(max);
+        self.guard.call(cx, || into.extend(self.items.by_ref().take(granted))).map(|()| true)
     }
 
     fn progress(&mut self, _: &mut Cx) -> Result<(), Error> {

@@ -3,17 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
+use super::after_seconds;
 use super::scripted::Seen::{Barrier, Element, Watermark};
 use super::scripted::{play, record};
 use crate::host::{self, Hosts};
 use crate::{ErrorKind, Flow, Origin, Sink, Source};
-
-async fn after_seconds(seconds: u64) -> u64 {
-    sleep(Duration::from_secs(seconds)).await;
-    seconds
-}
 
 #[tokio::test(start_paused = true)]
 async fn barriers_watermarks_and_stamps_keep_their_place_through_calls_and_broadcast() {
