@@ -70,7 +70,7 @@ impl App {
     }
 
     /// Adds a pipeline. Its sources must be whole topics; their starts apply until the app has
-    /// committed offsets.
+    /// committed offsets. Topics are looked up by name in the log that the app runs on.
     pub fn add<M>(&mut self, pipeline: Pipeline<(), M>) -> &mut Self {
         self.pipelines.push(pipeline_graph(pipeline));
         self

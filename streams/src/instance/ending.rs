@@ -49,6 +49,8 @@ pub(super) async fn reach_current_end(shared: &Shared) -> Result<(), Error> {
         ends.extend(outside.into_iter().map(|at| (at.clone(), shared.ends[&at])));
         wait_until_committed(shared, ends).await?;
     }
+    // Even with nothing new to process, a run leaves local state up to date.
+    _ = shared.is_ready.subscribe().wait_for(|&is_ready| is_ready).await;
     Ok(())
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use millstream_client::{GroupConfig, GroupEvent, GroupMember};
 use millstream_core::Error;
@@ -12,10 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::commit::Committer;
 use super::tasks::Tasks;
-use super::{Setback, Shared, pace};
-
-/// If tidying up takes longer, the log's own timeouts do it.
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
+use super::{FAREWELL_TIMEOUT, Setback, Shared, pace};
 
 pub(super) async fn work(shared: &Arc<Shared>, stop: &CancellationToken) -> Result<(), Setback> {
     let settings = &shared.settings;

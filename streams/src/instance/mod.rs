@@ -12,7 +12,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{BoxFuture, Either, select};
+use futures::future::{BoxFuture, Either, OptionFuture, select};
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Log;
 pub(crate) use shared::Shared;
@@ -24,6 +24,9 @@ use crate::plan::Plan;
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(100);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
+
+/// If tidying up takes longer, the log's own timeouts do it.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A run that is meant to end gives up after this many restarts with no commit between.
 const MAX_FRUITLESS_RESTARTS: u32 = 3;
@@ -62,22 +65,33 @@ pub(crate) async fn run(
 ) -> Result<Summary, Error> {
     let is_bounded = matches!(ending, Ending::CurrentEnd);
     let shared = Arc::new(Shared::prepare(log, plan, settings, is_bounded).await?);
-    let stop = CancellationToken::new();
+    let worked = work_until(&shared, ending).await;
+    let summary = shared.summary.lock().clone();
+
+    // Cancelled tasks let go of the state a moment later. A run that followed before then would
+    // take another directory, and restore everything.
+    let released = shared.directory.as_ref().map(|directory| directory.released());
+    drop(shared);
+    _ = tokio::time::timeout(FAREWELL_TIMEOUT, OptionFuture::from(released)).await;
+    worked.map(|()| summary)
+}
+
+async fn work_until(shared: &Arc<Shared>, ending: Ending<'_>) -> Result<(), Error> {
+    let (is_bounded, stop) = (matches!(ending, Ending::CurrentEnd), CancellationToken::new());
     let ended = async {
         match ending {
             Ending::Signal(signal) => signal.await,
-            Ending::CurrentEnd => ending::reach_current_end(&shared).await?,
+            Ending::CurrentEnd => ending::reach_current_end(shared).await?,
         }
         Ok::<_, Error>(())
     };
-    match select(pin!(keep_working(&shared, &stop, is_bounded)), pin!(ended)).await {
-        Either::Left((worked, _)) => worked?,
+    match select(pin!(keep_working(shared, &stop, is_bounded)), pin!(ended)).await {
+        Either::Left((worked, _)) => worked,
         Either::Right((ended, working)) => {
             stop.cancel();
-            working.await.and(ended)?;
+            working.await.and(ended)
         }
     }
-    Ok(shared.summary.lock().clone())
 }
 
 /// Works until `stop`, going back to the last commit whenever the log or the group requires it.

@@ -39,12 +39,14 @@ pub(crate) struct Shared {
     pub(crate) cache_bytes_each: AtomicUsize,
     pub(super) instance: Uuid,
     pub(super) commits: watch::Sender<()>,
+    /// Whether the instance has its assignment, and every task of it has restored its state.
+    pub(super) is_ready: watch::Sender<bool>,
     /// In a run to the current end, the ends of the inputs that the app does not write itself.
     pub(super) ends: BTreeMap<TopicPartition, Offset>,
     /// For each section, whether this instance has all its tasks.
     pub(super) owns_section: Vec<AtomicBool>,
     output_bytes: AtomicUsize,
-    _directory: Option<Arc<StateDirectory>>,
+    pub(super) directory: Option<Arc<StateDirectory>>,
     log: Log,
 }
 
@@ -89,9 +91,10 @@ impl Shared {
             cache_bytes_each: AtomicUsize::new(0),
             instance: directory.as_ref().map_or_else(Uuid::new_v4, |locked| locked.instance()),
             commits: watch::Sender::new(()),
+            is_ready: watch::Sender::new(false),
             ends,
             output_bytes: AtomicUsize::new(0),
-            _directory: directory,
+            directory,
             log: log.clone(),
         })
     }

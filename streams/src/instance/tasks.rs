@@ -75,6 +75,7 @@ impl Tasks {
             stores += owned * section.stores.len();
         }
         self.shared.share_cache(stores);
+        self.shared.is_ready.send_replace(self.starting.is_empty());
     }
 
     /// Waits until a task has finished starting, or any has failed.
@@ -91,6 +92,7 @@ impl Tasks {
             self.starting.remove(&id);
             let task = started.map_err(|cause| Error::new(ErrorKind::Panicked, cause))??;
             self.running.insert(id, task);
+            self.shared.is_ready.send_replace(self.starting.is_empty());
             Poll::Ready(Ok(()))
         })
         .await

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use millstream_core::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 const VERSION: u32 = 1;
@@ -27,6 +28,7 @@ pub(crate) struct StateDirectory {
     path: PathBuf,
     instance: Uuid,
     lock: File,
+    released: CancellationToken,
 }
 
 impl StateDirectory {
@@ -51,7 +53,10 @@ impl StateDirectory {
         fs::create_dir_all(path)?;
         let lock = File::create(path.join("lock"))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Some(Self { instance: identify(path)?, path: path.to_owned(), lock })),
+            Ok(()) => {
+                let (instance, released) = (identify(path)?, CancellationToken::new());
+                Ok(Some(Self { instance, path: path.to_owned(), lock, released }))
+            }
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }
@@ -59,6 +64,11 @@ impl StateDirectory {
 
     pub(crate) fn instance(&self) -> Uuid {
         self.instance
+    }
+
+    /// Resolves once the lock is free again.
+    pub(crate) fn released(&self) -> impl Future<Output = ()> + use<> {
+        self.released.clone().cancelled_owned()
     }
 
     pub(crate) fn database_path(&self) -> PathBuf {
@@ -70,6 +80,7 @@ impl Drop for StateDirectory {
     fn drop(&mut self) {
         // A child process being spawned may share the descriptor, and would keep the lock.
         _ = self.lock.unlock();
+        self.released.cancel();
     }
 }
 
