@@ -100,8 +100,8 @@ impl Log {
         }
     }
 
-    /// It works for as long as a clone of this log lives.
-    pub(crate) fn client(&self) -> &Client {
+    /// The Kafka client behind it, which works for as long as a clone of this log lives.
+    pub fn client(&self) -> &Client {
         &self.0.client
     }
 

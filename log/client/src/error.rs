@@ -66,6 +66,7 @@ struct Details {
 
 impl Error {
     /// An error that is not retried. Assignors fail with one.
+    #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self(Arc::new(Details {
             kind,

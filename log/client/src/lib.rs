@@ -9,7 +9,8 @@
 //! - a [`GroupMember`] shares partitions out among the members of a consumer group.
 //!
 //! Everything here needs a tokio runtime. This crate is internal to Millstream: depend on
-//! `millstream` instead.
+//! `millstream` instead. That re-exports most types here, so a method or field that is only for
+//! Millstream's other crates is `#[doc(hidden)]`.
 
 mod admin;
 mod cluster;
@@ -25,7 +26,9 @@ pub use admin::*;
 pub use cluster::{BrokerDescription, Client, PartitionDescription, TopicDescription};
 pub use config::ClientConfig;
 pub use error::{Error, ErrorKind, Result};
-pub use fetcher::{Fetched, Fetcher, FetcherConfig, PartitionReader};
+pub use fetcher::{
+    Fetched, FetchedRecord, FetchedRecords, Fetcher, FetcherConfig, PartitionReader,
+};
 pub use group::*;
 pub use producer::{Delivery, Producer, ProducerConfig, ProducerRecord, partition_for_key};
 pub use transport::{Connection, Tcp, Transport, connection_over};

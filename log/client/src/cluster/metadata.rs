@@ -43,6 +43,7 @@ pub struct TopicDescription {
     /// Its name.
     pub name: Arc<str>,
     /// Which incarnation of the name this is. Kafka before 2.8 has no ids.
+    #[doc(hidden)]
     pub id: Option<TopicId>,
     /// Whether the brokers keep it for themselves.
     pub is_internal: bool,

@@ -18,7 +18,7 @@ pub use metadata::{BrokerDescription, PartitionDescription, TopicDescription};
 pub(crate) use retry::Retry;
 pub(crate) use routing::Target;
 
-use crate::{ClientConfig, Transport};
+use crate::{ClientConfig, Result, Tcp, Transport};
 
 /// A broker's advertised `host:port`.
 pub(crate) type Address = Arc<str>;
@@ -40,7 +40,16 @@ struct Shared {
 }
 
 impl Client {
+    /// Connects over TCP to one or more `host:port`, separated by commas, and returns once the
+    /// cluster has answered. Any of them leads to the whole cluster.
+    pub async fn connect(bootstrap: &str, config: ClientConfig) -> Result<Self> {
+        let client = Self::new(Tcp::new(bootstrap)?, config);
+        client.brokers().await?;
+        Ok(client)
+    }
+
     /// Makes a client, which connects when it is first used.
+    #[doc(hidden)]
     pub fn new(transport: impl Transport, config: ClientConfig) -> Self {
         Self(Arc::new(Shared {
             transport: Box::new(transport),

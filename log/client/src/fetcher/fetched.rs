@@ -13,11 +13,13 @@ use crate::wire;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Fetched {
-    /// Its records, perhaps none. Markers are left out, and aborted batches if so configured.
+    /// Markers are left out, and aborted batches if so configured. The first may begin before
+    /// `from`: skip those records.
+    #[doc(hidden)]
     pub batches: Vec<Batch>,
-    /// Where the stretch begins. The first batch may begin earlier: skip those records.
+    /// Where the stretch begins.
     pub from: Offset,
-    /// Where the next stretch begins. It moves past markers and gaps even without any batches.
+    /// Where the next stretch begins. It moves past markers and gaps even without any records.
     pub next_offset: Offset,
     /// The end of the partition, counting records of open transactions.
     pub high_watermark: Offset,

@@ -5,6 +5,7 @@
 mod config;
 mod driver;
 mod fetched;
+mod records;
 mod request;
 mod state;
 
@@ -18,6 +19,7 @@ use parking_lot::Mutex;
 
 pub use config::FetcherConfig;
 pub use fetched::Fetched;
+pub use records::{FetchedRecord, FetchedRecords};
 
 use self::state::{ReaderId, State};
 use crate::{Client, Result};

@@ -63,6 +63,7 @@ impl GroupConfig {
     }
 
     /// How partitions are shared out. The default is [`CooperativeSticky`].
+    #[doc(hidden)]
     pub fn assignor(mut self, assignor: impl Assignor) -> Self {
         self.assignor = Box::new(assignor);
         self

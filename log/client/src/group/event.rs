@@ -31,6 +31,7 @@ pub struct Assignment {
     /// Those of them that are new to it.
     pub added: BTreeSet<TopicPartition>,
     /// What the leader's assignor sent along.
+    #[doc(hidden)]
     pub user_data: Option<Bytes>,
 }
 

@@ -167,6 +167,7 @@ impl GroupHandle {
     }
 
     /// Asks for a rebalance, as when the assignor's user data has changed.
+    #[doc(hidden)]
     pub fn request_rebalance(&self) {
         self.0.rebalance_wanted.notify_one();
     }

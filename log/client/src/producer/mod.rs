@@ -145,6 +145,7 @@ impl Producer {
 
     /// Queues a whole batch, first waiting for room in the buffer. This is the fast way to write:
     /// the records are not touched again, unless the batch is small enough to merge with another.
+    #[doc(hidden)]
     pub async fn send_batch(
         &self,
         partition: &TopicPartition,
@@ -155,6 +156,7 @@ impl Producer {
     }
 
     /// Ready when the buffer has room.
+    #[doc(hidden)]
     pub fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let mut state = self.0.shared.state.lock();
         let has_room = state.buffered_bytes < self.0.shared.config.buffer_bytes;
@@ -163,6 +165,7 @@ impl Producer {
 
     /// [`send_batch`](Self::send_batch) without the wait, for callers that poll. Memory is bounded
     /// only if they heed [`poll_ready`](Self::poll_ready).
+    #[doc(hidden)]
     pub fn start_send_batch(
         &self,
         partition: &TopicPartition,

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use millstream_client::*;
 use millstream_protocol::Offset;
-use millstream_protocol::batch::Compression;
+use millstream_protocol::batch::{BatchBuilder, Compression, Header};
 
 use crate::cluster::{Cluster, batch, contents, kind, read_to};
 
@@ -11,6 +11,7 @@ on_both_brokers!(
     a_failed_batch_blocks_its_partition_until_resumed,
     readers_wait_for_neither_long_polls_nor_idle_readers,
     deleted_offsets_and_topics_are_errors,
+    records_come_whole_from_the_middle_of_a_batch,
 );
 
 async fn lost_responses_lose_and_repeat_nothing(cluster: Cluster) -> Result<()> {
@@ -94,5 +95,26 @@ async fn deleted_offsets_and_topics_are_errors(cluster: Cluster) -> Result<()> {
     assert_eq!(kind(reader.next().await), ErrorKind::NotFound);
     cluster.topic(1).await?;
     assert_eq!(kind(reader.next().await), ErrorKind::NotFound);
+    Ok(())
+}
+
+async fn records_come_whole_from_the_middle_of_a_batch(cluster: Cluster) -> Result<()> {
+    let (client, partition) = (&cluster.client, &cluster.topic(1).await?[0]);
+    let producer =
+        client.producer(ProducerConfig::default().compression(Compression::Zstd)).await?;
+    let mut batch = BatchBuilder::new();
+    batch.push(1, None, Some(b"skipped"), []);
+    batch.push(2, Some(b"key"), None, [Header { key: b"name", value: Some(b"text") }]);
+    producer.send_batch(partition, batch).await?.await?;
+    producer.send(ProducerRecord::to(&cluster.name).value("").timestamp(3)).await?.await?;
+
+    let mut reader = client.fetcher(FetcherConfig::default()).read(partition.clone(), Offset(1));
+    let records = reader.next().await?.records().collect::<Result<Vec<_>>>()?;
+    let fields = |r: FetchedRecord| (r.offset, r.timestamp, r.key, r.value, r.headers);
+    let expected = [
+        (Offset(1), Some(2), Some("key".into()), None, vec![("name".into(), Some("text".into()))]),
+        (Offset(2), Some(3), None, Some("".into()), vec![]),
+    ];
+    assert_eq!(Vec::from_iter(records.into_iter().map(fields)), expected);
     Ok(())
 }
