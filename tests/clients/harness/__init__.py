@@ -1,0 +1,1 @@
+"""Runs a broker, and gives every client library the same interface."""
