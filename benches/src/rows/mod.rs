@@ -3,6 +3,7 @@
 mod broker;
 mod edits;
 mod embedded;
+mod operators;
 
 use clap::builder::PossibleValuesParser;
 
@@ -17,7 +18,7 @@ pub(crate) struct Row {
 }
 
 pub(crate) const ALL: &[Row] =
-    &[embedded::ROW, broker::STREAMING, broker::SYNCED, broker::START, edits::ROW];
+    &[operators::ROW, embedded::ROW, broker::STREAMING, broker::SYNCED, broker::START, edits::ROW];
 
 pub(crate) fn names() -> PossibleValuesParser {
     PossibleValuesParser::new(ALL.iter().map(|row| row.name))
