@@ -73,6 +73,10 @@ pub struct GroupConfig {
     pub min_session_timeout: Duration,
     /// The longest session timeout that a member may ask for. Default 30 minutes.
     pub max_session_timeout: Duration,
+    /// How long a member under the consumer protocol (KIP-848) may be silent. Default 45 seconds.
+    pub consumer_session_timeout: Duration,
+    /// How often such a member is told to heartbeat. Default 5 seconds.
+    pub consumer_heartbeat_interval: Duration,
     /// How long offsets outlive their use. Those of stream apps never expire, nor do those
     /// committed in a session, since an embedded log may lie unopened for long. Default 7 days.
     pub offsets_retention: Duration,
@@ -135,6 +139,8 @@ impl Default for GroupConfig {
             initial_rebalance_delay: Duration::ZERO,
             min_session_timeout: Duration::from_millis(100),
             max_session_timeout: Duration::from_mins(30),
+            consumer_session_timeout: Duration::from_secs(45),
+            consumer_heartbeat_interval: Duration::from_secs(5),
             offsets_retention: SEVEN_DAYS,
             max_offset_metadata_bytes: 4096,
             max_members: 10_000,

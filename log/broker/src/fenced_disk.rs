@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use millstream_storage::Disk;
+use millstream_storage::{Disk, Space};
 use parking_lot::RwLock;
 
 /// Work on a blocking thread cannot be cancelled. Fencing its disk makes sure that it no longer
@@ -49,6 +49,10 @@ impl Disk for FencedDisk {
         fn remove_dir_all(dir: &Path) -> ();
         fn list(dir: &Path) -> Vec<String>;
         fn sync_dir(dir: &Path) -> ();
+    }
+
+    fn space(&self, dir: &Path) -> Option<Space> {
+        self.0.read().as_ref()?.space(dir)
     }
 
     fn has_room(&self, dir: &Path, bytes: u64) -> bool {

@@ -41,6 +41,7 @@ mod maintenance;
 mod net;
 mod node;
 mod partition;
+mod pattern;
 mod session;
 mod tasks;
 mod transaction;

@@ -2,8 +2,8 @@
 //!
 //! This crate is internal to Millstream: depend on `millstream` instead.
 
-pub mod batch;
 mod api;
+pub mod batch;
 mod call;
 mod error_code;
 mod ids;

@@ -40,7 +40,7 @@ mod segment;
 mod segment_file;
 
 pub use config::{CleanupPolicy, LogConfig};
-pub use disk::{Disk, MemoryDisk, OsDisk, read_file, replace_file};
+pub use disk::{Disk, MemoryDisk, OsDisk, Space, read_file, replace_file};
 pub use error::{Refusal, StorageError};
 pub use log::{Appended, Fetched, PartitionLog, ReadPlan, ReadRequest};
 pub use log::{Compacted, CompactionBounds, CompactionOutcome, CompactionPlan};

@@ -5,8 +5,8 @@ use millstream_protocol::{ApiKey, ErrorCode};
 
 use super::{Caller, DISPATCHED};
 
-const TRANSACTION_FEATURE: &str = "transaction.version";
-const TRANSACTION_VERSION: i16 = 2;
+/// Each feature with its level, which cannot be changed.
+const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
 
 pub(super) async fn handle(_: &Caller<'_>, _: ApiVersionsRequest) -> ApiVersionsResponse {
     // librdkafka stops compressing unless Produce is advertised from 0. Those are still refused.
@@ -16,18 +16,9 @@ pub(super) async fn handle(_: &Caller<'_>, _: ApiVersionsRequest) -> ApiVersions
             .into_iter()
             .chain(DISPATCHED.iter().copied().map(versions_of))
             .collect(),
-        supported_features: vec![SupportedFeatureKey {
-            name: TRANSACTION_FEATURE.into(),
-            // Clients that ask below version 4 fail on a minimum of 0.
-            min_version: 1,
-            max_version: TRANSACTION_VERSION,
-        }],
+        supported_features: FEATURES.map(supported).into(),
         finalized_features_epoch: 0,
-        finalized_features: vec![FinalizedFeatureKey {
-            name: TRANSACTION_FEATURE.into(),
-            min_version_level: TRANSACTION_VERSION,
-            max_version_level: TRANSACTION_VERSION,
-        }],
+        finalized_features: FEATURES.map(finalized).into(),
         ..Default::default()
     }
 }
@@ -40,4 +31,13 @@ pub(super) fn refusal(error_code: ErrorCode) -> ApiVersionsResponse {
 fn versions_of(api: ApiKey) -> ApiVersion {
     let (min_version, max_version) = api.versions().into_inner();
     ApiVersion { api_key: api.code(), min_version, max_version }
+}
+
+fn supported((name, level): (&str, i16)) -> SupportedFeatureKey {
+    // Clients that ask below version 4 fail on a minimum of 0.
+    SupportedFeatureKey { name: name.into(), min_version: 1, max_version: level }
+}
+
+fn finalized((name, level): (&str, i16)) -> FinalizedFeatureKey {
+    FinalizedFeatureKey { name: name.into(), min_version_level: level, max_version_level: level }
 }

@@ -3,7 +3,7 @@
 use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
 
-use super::Caller;
+use super::{Caller, operations};
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
@@ -26,6 +26,8 @@ pub(super) async fn handle(
         cluster_id: caller.node.catalog.view().cluster_id(),
         controller_id: broker_id,
         brokers: vec![DescribeClusterBroker { broker_id, host, port, rack, is_fenced: false }],
+        cluster_authorized_operations: operations::CLUSTER
+            .if_asked(request.include_cluster_authorized_operations),
         ..Default::default()
     }
 }

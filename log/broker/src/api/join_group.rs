@@ -51,11 +51,8 @@ async fn join(
             assignment: Vec::new(),
         },
     };
-    let reply = caller.node.groups.shard_for(group_id).ask(|groups, ticket, out| {
-        groups.check_room_for(group_id)?;
-        groups.with_classic(group_id, |group, config| group.join(join, ticket, config, out));
-        Ok(())
-    });
+    let shard = caller.node.groups.shard_for(group_id);
+    let reply = shard.ask(|groups, ticket, out| groups.join(group_id, join, ticket, out));
     let Reply::Join(response) = reply.await? else { unreachable!("a join is answered as one") };
     Ok(response)
 }

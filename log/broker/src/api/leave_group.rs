@@ -1,5 +1,7 @@
 //! LeaveGroup.
 
+use std::collections::BTreeSet;
+
 use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
 
@@ -12,13 +14,26 @@ pub(super) async fn handle(caller: &Caller<'_>, request: LeaveGroupRequest) -> L
         false => vec![MemberIdentity { member_id: request.member_id, ..Default::default() }],
     };
     let left = caller.node.groups.shard_for(&request.group_id).run(|groups, out| {
-        Ok(groups.with_classic(wire::group_id(&request.group_id)?, |group, _| {
-            let leave = |MemberIdentity { member_id, group_instance_id, reason }| {
-                let left =
-                    group.leave(&member_id, group_instance_id.as_deref(), reason.as_deref(), out);
-                MemberResponse { member_id, group_instance_id, error_code: wire::code_of(left) }
-            };
-            leaving.into_iter().map(leave).collect::<Vec<_>>()
+        let group_id = wire::group_id(&request.group_id)?;
+        // Administrators remove members of either protocol with this request.
+        if let Some(group) = groups.consumer(group_id) {
+            let mut found = BTreeSet::new();
+            let members = each(leaving, |it| {
+                found.insert(group.identify(&it.member_id, it.group_instance_id.as_deref())?);
+                Ok(())
+            });
+            group.evict(found.into_iter().map(|id| (id, "was removed")), out);
+            return Ok(members);
+        }
+        Ok(groups.with_classic(group_id, |group, _| {
+            each(leaving, |it| {
+                group.leave(
+                    &it.member_id,
+                    it.group_instance_id.as_deref(),
+                    it.reason.as_deref(),
+                    out,
+                )
+            })
         }))
     });
     let (error_code, members) = match left.await.flatten() {
@@ -27,4 +42,16 @@ pub(super) async fn handle(caller: &Caller<'_>, request: LeaveGroupRequest) -> L
         Err(code) => (code, Vec::new()),
     };
     LeaveGroupResponse { error_code, members, ..Default::default() }
+}
+
+fn each(
+    leaving: Vec<MemberIdentity>,
+    mut leave: impl FnMut(&MemberIdentity) -> Result<(), ErrorCode>,
+) -> Vec<MemberResponse> {
+    let answer = |member: MemberIdentity| MemberResponse {
+        error_code: wire::code_of(leave(&member)),
+        member_id: member.member_id,
+        group_instance_id: member.group_instance_id,
+    };
+    leaving.into_iter().map(answer).collect()
 }

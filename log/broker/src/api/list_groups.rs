@@ -4,18 +4,8 @@ use millstream_protocol::messages::*;
 
 use super::Caller;
 
-const CLASSIC: &str = "classic";
-
 pub(super) async fn handle(caller: &Caller<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
-    let listed = caller.node.groups.gather(|groups, _| {
-        let listed = groups.iter().map(|(id, group)| ListedGroup {
-            group_id: id.to_string(),
-            protocol_type: group.protocol_type().into(),
-            group_state: group.state_name().into(),
-            group_type: CLASSIC.into(),
-        });
-        listed.collect()
-    });
+    let listed = caller.node.groups.gather(|groups, _| groups.list().collect());
     match listed.await {
         Ok(mut groups) => {
             groups.retain(|group| {

@@ -4,12 +4,10 @@ use std::collections::HashSet;
 
 use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
-use regex_lite::{Regex, RegexBuilder};
 
 use super::Caller;
+use crate::pattern::compile_pattern;
 use crate::transaction::Phase;
-
-const MAX_PATTERN_BYTES: usize = 64 << 10;
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
@@ -33,7 +31,7 @@ async fn list(
     request: ListTransactionsRequest,
 ) -> Result<Vec<ListedTransaction>, ErrorCode> {
     let pattern = request.transactional_id_pattern.filter(|pattern| !pattern.is_empty());
-    let pattern = pattern.as_deref().map(whole_match).transpose()?;
+    let pattern = pattern.as_deref().map(compile_pattern).transpose().map_err(|it| it.code)?;
     let states: HashSet<_> = request.state_filters.into_iter().collect();
     let producers: HashSet<_> = request.producer_id_filters.into_iter().collect();
     let min_age_ms = request.duration_filter;
@@ -56,13 +54,4 @@ async fn list(
             && pattern.as_ref().is_none_or(|pattern| pattern.is_match(&it.transactional_id))
     });
     Ok(listed)
-}
-
-fn whole_match(pattern: &str) -> Result<Regex, ErrorCode> {
-    if pattern.len() > MAX_PATTERN_BYTES {
-        return Err(ErrorCode::INVALID_REGULAR_EXPRESSION);
-    }
-    let regex =
-        RegexBuilder::new(&format!("^(?:{pattern})$")).size_limit(MAX_PATTERN_BYTES).build();
-    regex.map_err(|_| ErrorCode::INVALID_REGULAR_EXPRESSION)
 }

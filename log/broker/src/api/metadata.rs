@@ -5,7 +5,7 @@ use millstream_cluster::{NewTopic, Placement, Topic, check_topic_name, is_intern
 use millstream_protocol::messages::*;
 use millstream_protocol::{ErrorCode, NodeId, TopicId};
 
-use super::{Caller, wire};
+use super::{Caller, operations, wire};
 use crate::catalog::random_id;
 
 pub(super) async fn handle(caller: &Caller<'_>, request: MetadataRequest) -> MetadataResponse {
@@ -21,6 +21,8 @@ pub(super) async fn handle(caller: &Caller<'_>, request: MetadataRequest) -> Met
             }
         }
     }
+    let allowed = operations::TOPIC.if_asked(request.include_topic_authorized_operations);
+    topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = allowed);
     let (node_id, host, port) = node.address_for(caller.connection);
     MetadataResponse {
         brokers: vec![MetadataResponseBroker {
@@ -32,6 +34,8 @@ pub(super) async fn handle(caller: &Caller<'_>, request: MetadataRequest) -> Met
         cluster_id: Some(view.cluster_id()),
         controller_id: node_id,
         topics,
+        cluster_authorized_operations: operations::CLUSTER
+            .if_asked(request.include_cluster_authorized_operations),
         ..Default::default()
     }
 }
@@ -79,7 +83,7 @@ async fn look_up(
     MetadataResponseTopic { error_code, name: Some(name), ..Default::default() }
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
+pub(super) fn describe(topic: &Topic) -> MetadataResponseTopic {
     let ids = |nodes: &[NodeId]| nodes.iter().map(|node| node.0 as i32).collect();
     let partitions = topic.keyed_partitions().map(|(key, state)| MetadataResponsePartition {
         error_code: state.leader.map_or(ErrorCode::LEADER_NOT_AVAILABLE, |_| ErrorCode::NONE),

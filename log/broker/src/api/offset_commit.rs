@@ -4,7 +4,7 @@ use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
 
 use super::{Caller, wire};
-use crate::group::{Claim, CommittedOffset, OffsetMap};
+use crate::group::{Claim, CommittedOffset, Committer, OffsetMap};
 
 /// Marks the offsets of a stream app. Its state matches them, so they must outlast any pause.
 const APP_METADATA_PREFIX: &str = "millstream/";
@@ -21,7 +21,9 @@ pub(super) async fn handle(
     };
     let group_id = &request.group_id;
     let shard = caller.node.groups.shard_for(group_id);
-    let committed = shard.run(|groups, out| groups.commit(group_id, claim, None, offsets, out));
+    let committer = Committer::Consumer { knows_epochs: caller.version >= 9 };
+    let committed =
+        shard.run(|groups, out| groups.commit(group_id, claim, committer, offsets, out));
     settle(&mut topics, wire::code_of(committed.await.flatten()));
     OffsetCommitResponse { topics, ..Default::default() }
 }

@@ -17,8 +17,9 @@ pub(super) async fn handle(
         known.extend(found.map(|partition| (name.as_str(), partition.key)));
     }
     let shard = caller.node.groups.shard_for(&request.group_id);
-    let deleted = shard
-        .run(|groups, out| groups.delete_offsets(wire::group_id(&request.group_id)?, &known, out));
+    let deleted = shard.run(|groups, out| {
+        groups.delete_offsets(wire::group_id(&request.group_id)?, &known, &view.metadata, out)
+    });
     let subscribed = match deleted.await.flatten() {
         Ok(subscribed) => subscribed,
         Err(error_code) => return OffsetDeleteResponse { error_code, ..Default::default() },

@@ -24,7 +24,10 @@ pub(super) async fn handle(
         let asked = group
             .topics
             .map(|topics| wanted(topics.into_iter().map(|it| (it.name, it.partition_indexes))));
-        groups.push(fetch(caller, group.group_id, asked, request.require_stable).await);
+        // An administrator gives neither a member id nor an epoch.
+        let member = (group.member_id.is_some() || group.member_epoch >= 0)
+            .then(|| (group.member_id.unwrap_or_default(), group.member_epoch));
+        groups.push(fetch(caller, group.group_id, member, asked, request.require_stable).await);
     }
     OffsetFetchResponse { groups, ..Default::default() }
 }
@@ -33,7 +36,8 @@ async fn fetch_one_group(caller: &Caller<'_>, request: OffsetFetchRequest) -> Of
     let asked = request
         .topics
         .map(|topics| wanted(topics.into_iter().map(|it| (it.name, it.partition_indexes))));
-    let mut group = fetch(caller, request.group_id, asked.clone(), request.require_stable).await;
+    let mut group =
+        fetch(caller, request.group_id, None, asked.clone(), request.require_stable).await;
     if group.error_code.is_error() && caller.version < 2 {
         // This version has only the partitions' error codes, and silence would mean "no offset".
         group.topics =
@@ -59,12 +63,19 @@ async fn fetch_one_group(caller: &Caller<'_>, request: OffsetFetchRequest) -> Of
 async fn fetch(
     caller: &Caller<'_>,
     group_id: String,
+    member: Option<(String, i32)>,
     asked: Option<Wanted>,
     require_stable: bool,
 ) -> OffsetFetchResponseGroup {
     let view = caller.node.catalog.view();
     let shard = caller.node.groups.shard_for(&group_id);
-    match shard.run(|groups, _| look_up(groups, &view, &group_id, asked, require_stable)).await {
+    let found = shard.run(|groups, _| {
+        if let Some((group, (member_id, epoch))) = groups.consumer(&group_id).zip(member) {
+            group.check_epoch(&member_id, epoch)?;
+        }
+        Ok(look_up(groups, &view, &group_id, asked, require_stable))
+    });
+    match found.await.flatten() {
         Ok(topics) => OffsetFetchResponseGroup { group_id, topics, error_code: ErrorCode::NONE },
         Err(error_code) => OffsetFetchResponseGroup { group_id, topics: Vec::new(), error_code },
     }

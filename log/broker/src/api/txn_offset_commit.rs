@@ -4,7 +4,7 @@ use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
 
 use super::{Caller, offset_commit, wire};
-use crate::group::{Claim, OffsetMap};
+use crate::group::{Claim, Committer, OffsetMap};
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
@@ -42,7 +42,7 @@ async fn commit(
     };
     let held = shard.run(|groups, out| {
         transactions.confirm_enrolled(transactional_id, producer, shard.key())?;
-        groups.commit(group_id, claim, Some(producer.id), offsets, out)
+        groups.commit(group_id, claim, Committer::Transaction(producer.id), offsets, out)
     });
     held.await?
 }

@@ -74,6 +74,10 @@ impl MetadataLog {
         &self.metadata
     }
 
+    pub(super) fn end_offset(&self) -> Offset {
+        self.log.end_offset()
+    }
+
     /// Whether a failed fsync has left it unknown if the last change took place.
     pub(super) fn needs_recovery(&self) -> bool {
         self.log.is_offline()

@@ -37,7 +37,7 @@ impl Catalog {
         let mut log =
             MetadataLog::open(host.clone()).map_err(|refusal| Error::storage(&host, refusal))?;
         bootstrap::start(&host, &mut log)?;
-        let view = View::default().successor(log.metadata().clone(), &host);
+        let view = View::default().successor(&log, &host);
         Ok(Self { host, view: RwLock::new(Arc::new(view)), log: Arc::new(Mutex::new(log)) })
     }
 
@@ -81,7 +81,7 @@ impl Catalog {
     ) -> Result<LockedLog, Refusal> {
         let log = self.host.blocking(move || write(&mut log).map(|()| log)).await?;
         let old = self.view();
-        let new = Arc::new(old.successor(log.metadata().clone(), &self.host));
+        let new = Arc::new(old.successor(&log, &self.host));
         *self.view.write() = new.clone();
 
         let gone =

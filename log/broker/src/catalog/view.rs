@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use millstream_cluster::{ConfigScope, Metadata, PartitionKey, Refusal, Topic};
-use millstream_protocol::{ErrorCode, TopicId};
+use millstream_protocol::{ErrorCode, Offset, TopicId};
 
 use super::layout;
+use super::metadata_log::MetadataLog;
 use crate::host::Host;
 use crate::partition::{Partition, Settings};
 
@@ -17,12 +18,15 @@ type Partitions = Arc<[Arc<Partition>]>;
 #[derive(Default)]
 pub(crate) struct View {
     pub metadata: Metadata,
+    /// Where the metadata log ended.
+    pub offset: Offset,
     partitions: BTreeMap<TopicId, Partitions>,
 }
 
 impl View {
-    /// The view of `metadata`, which takes over this one's partitions and reconfigures them.
-    pub(super) fn successor(&self, metadata: Metadata, host: &Arc<Host>) -> Self {
+    /// The view of `log`, which takes over this one's partitions and reconfigures them.
+    pub(super) fn successor(&self, log: &MetadataLog, host: &Arc<Host>) -> Self {
+        let metadata = log.metadata().clone();
         let scopes = [ConfigScope::Cluster, ConfigScope::Node(host.config.node_id)];
         let same_defaults =
             scopes.iter().all(|&scope| self.metadata.configs(scope) == metadata.configs(scope));
@@ -34,7 +38,7 @@ impl View {
                 known => (topic.id, place(topic, known.map_or(&[], |it| it), &metadata, host)),
             }
         });
-        Self { partitions: partitions.collect(), metadata }
+        Self { partitions: partitions.collect(), metadata, offset: log.end_offset() }
     }
 
     /// In the form that Kafka's tools print.

@@ -2,13 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millstream_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
+use millstream_cluster::{Metadata, Refusal};
+use millstream_protocol::messages::{
+    ConsumerGroupHeartbeatResponse, JoinGroupResponse, ListedGroup, SyncGroupResponse,
+};
 use millstream_protocol::{ErrorCode, Offset, ProducerId};
 
-use super::classic::ClassicGroup;
+use super::classic::{ClassicGroup, Join};
+use super::consumer::{ConsumerGroup, Heartbeat, JOINING};
 use super::records::{GroupId, GroupRecord, OffsetMap, StoredClassicGroup};
 use crate::clock::Now;
-use crate::coordinator::{Effects, MAX_NAME_BYTES, Machine};
+use crate::coordinator::{Effects, MAX_NAME_BYTES, Machine, Ticket};
 use crate::{GroupConfig, SessionId};
 
 pub(crate) type Out = Effects<Groups>;
@@ -25,8 +29,47 @@ pub(super) struct Group {
     pub offsets: OffsetMap,
     pub classic: ClassicGroup,
     pub stored: Option<StoredClassicGroup>,
+    /// At most one of the two protocols has members.
+    consumer: Option<ConsumerGroup>,
     /// Never later than the group's next timeout. Heartbeats leave it alone.
     wake_at: Option<i64>,
+}
+
+impl Group {
+    /// Its membership, if that is under the consumer protocol.
+    pub(super) fn consumer(&self) -> Option<&ConsumerGroup> {
+        self.consumer.as_ref().filter(|_| self.classic.is_unused())
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.consumer().map_or(self.classic.is_empty(), ConsumerGroup::is_empty)
+    }
+
+    /// The topics that the members read, if that is known.
+    pub(super) fn subscribed_topics(&self, metadata: &Metadata) -> Option<BTreeSet<String>> {
+        match self.consumer() {
+            Some(consumer) => Some(consumer.subscribed_topics(metadata)),
+            None => self.classic.subscribed_topics(),
+        }
+    }
+
+    /// When its membership was last stored.
+    pub(super) fn stored_ms(&self) -> Option<i64> {
+        let classic = self.stored.as_ref().map(|stored| stored.stored_ms);
+        classic.max(self.consumer.as_ref().map(ConsumerGroup::stored_ms))
+    }
+
+    /// Removes what is stored of an empty group's membership.
+    pub(super) fn forget_membership(&self, id: &GroupId, out: &mut Out) {
+        out.records
+            .extend(self.stored.as_ref().map(|_| GroupRecord::ClassicGroup(id.clone(), None)));
+        out.records
+            .extend(self.consumer.as_ref().map(|_| GroupRecord::ConsumerGroup(id.clone(), None)));
+    }
+
+    fn sessions(&self) -> impl Iterator<Item = SessionId> {
+        self.classic.sessions().chain(self.consumer.iter().flat_map(ConsumerGroup::sessions))
+    }
 }
 
 pub(crate) struct Groups {
@@ -51,7 +94,7 @@ impl Machine for Groups {
         }
     }
 
-    fn replay(&mut self, record: GroupRecord, _through: Offset, _now: Now) {
+    fn replay(&mut self, record: GroupRecord, _through: Offset, now: Now) {
         match record {
             GroupRecord::Offset(id, partition, Some(offset)) => {
                 self.entry(&id).offsets.insert(partition, offset);
@@ -67,8 +110,30 @@ impl Machine for Groups {
                 self.pending.remove(&(producer, id));
             }
             GroupRecord::ClassicGroup(id, stored) => {
-                self.entry(&id).stored = stored;
+                let group = self.entry(&id);
+                if stored.is_none() {
+                    group.classic = ClassicGroup::new(id.clone());
+                }
+                group.stored = stored;
                 self.drop_if_vacant(&id);
+            }
+            GroupRecord::ConsumerGroup(id, Some(stored)) => {
+                self.consumer_entry(&id).replay_group(stored);
+            }
+            GroupRecord::ConsumerGroup(id, None) => {
+                self.entry(&id).consumer = None;
+                self.drop_if_vacant(&id);
+            }
+            // Compaction may leave a member's tombstone behind its group's.
+            GroupRecord::ConsumerMember(id, _, None) | GroupRecord::ConsumerTarget(id, _, None)
+                if self.groups.get(&id).is_none_or(|group| group.consumer.is_none()) => {}
+            GroupRecord::ConsumerMember(id, member_id, member) => {
+                let deadline = self.consumer_entry(&id).replay_member(member_id, member, now);
+                let wake_at = self.entry(&id).wake_at.into_iter().chain(deadline).min();
+                self.wake_at(&id, wake_at);
+            }
+            GroupRecord::ConsumerTarget(id, member_id, target) => {
+                self.consumer_entry(&id).replay_target(member_id, target);
             }
         }
     }
@@ -100,11 +165,77 @@ impl Machine for Groups {
 
 impl Groups {
     pub(crate) fn classic(&self, id: &str) -> Option<&ClassicGroup> {
-        self.groups.get(id).map(|group| &group.classic)
+        self.groups.get(id).filter(|group| group.consumer().is_none()).map(|group| &group.classic)
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&GroupId, &ClassicGroup)> {
-        self.groups.iter().map(|(id, group)| (id, &group.classic))
+    pub(crate) fn consumer(&self, id: &str) -> Option<&ConsumerGroup> {
+        self.groups.get(id)?.consumer()
+    }
+
+    pub(crate) fn list(&self) -> impl Iterator<Item = ListedGroup> {
+        self.groups.iter().map(|(id, group)| {
+            let (group_type, protocol_type, state) = match group.consumer() {
+                Some(consumer) => ("consumer", "consumer", consumer.state_name()),
+                None => ("classic", group.classic.protocol_type(), group.classic.state_name()),
+            };
+            ListedGroup {
+                group_id: id.to_string(),
+                protocol_type: protocol_type.into(),
+                group_state: state.into(),
+                group_type: group_type.into(),
+            }
+        })
+    }
+
+    /// Joins under the classic protocol, to which an empty group converts.
+    pub(crate) fn join(
+        &mut self,
+        id: &str,
+        join: Join,
+        ticket: Ticket,
+        out: &mut Out,
+    ) -> Result<(), ErrorCode> {
+        self.check_room_for(id)?;
+        if self.consumer(id).is_some_and(|consumer| !consumer.is_empty()) {
+            return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
+        }
+        self.with_classic(id, |group, config| group.join(join, ticket, config, out));
+        if self.groups.get(id).is_some_and(|it| it.consumer.is_some() && !it.classic.is_unused()) {
+            out.records.push(GroupRecord::ConsumerGroup(id.into(), None));
+        }
+        Ok(())
+    }
+
+    /// Handles a heartbeat under the consumer protocol, to which a join converts an empty group.
+    pub(crate) fn consumer_heartbeat(
+        &mut self,
+        id: &str,
+        beat: &Heartbeat,
+        metadata: (&Metadata, Offset),
+        out: &mut Out,
+    ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+        let not_found =
+            |why| Refusal::new(ErrorCode::GROUP_ID_NOT_FOUND, format!("group {id} {why}"));
+        self.check_room_for(id).map_err(|code| Refusal::new(code, "there are too many groups"))?;
+        let config = &self.config;
+        let (classic, consumer) = match self.groups.get_mut(id) {
+            Some(group) if !group.classic.is_empty() => {
+                return Err(not_found("has members on the classic protocol; stop them first"));
+            }
+            Some(group) => {
+                (group.stored.is_some() || !group.classic.is_unused(), group.consumer.as_mut())
+            }
+            None => (false, None),
+        };
+        let response = match consumer {
+            Some(consumer) => consumer.heartbeat(beat, metadata, config, out)?,
+            None if beat.epoch == JOINING => {
+                ConsumerGroup::new(id.into(), config).heartbeat(beat, metadata, config, out)?
+            }
+            None => return Err(not_found("has no members on the consumer protocol")),
+        };
+        out.records.extend(classic.then(|| GroupRecord::ClassicGroup(id.into(), None)));
+        Ok(response)
     }
 
     /// For changes that can only postpone the group's timeouts.
@@ -140,30 +271,37 @@ impl Groups {
 
     pub(crate) fn delete(&self, id: &str, out: &mut Out) -> Result<(), ErrorCode> {
         let (id, group) = self.groups.get_key_value(id).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
-        if !group.classic.is_empty() {
+        if !group.is_empty() {
             return Err(ErrorCode::NON_EMPTY_GROUP);
         }
         self.supersede_pending(id, |_| true, out);
         out.records
             .extend(group.offsets.keys().map(|key| GroupRecord::Offset(id.clone(), *key, None)));
-        out.records.push(GroupRecord::ClassicGroup(id.clone(), None));
+        group.forget_membership(id, out);
         Ok(())
     }
 
     pub(crate) fn handle_timeouts(&mut self, out: &mut Out) {
         let due = self.wake_ups.iter().take_while(|(at, _)| *at <= out.now.steady_ms);
         for id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
+            if let Some(consumer) = &mut self.entry(&id).consumer {
+                consumer.handle_timeouts(out);
+            }
             self.with_classic(&id, |group, _| group.handle_timeouts(out));
         }
     }
 
     pub(crate) fn sessions(&self) -> impl Iterator<Item = SessionId> {
-        self.groups.values().flat_map(|group| group.classic.sessions())
+        self.groups.values().flat_map(Group::sessions)
     }
 
     pub(crate) fn end_session(&mut self, session: SessionId, out: &mut Out) {
-        let affected = self.iter().filter(|(_, group)| group.sessions().any(|it| it == session));
+        let affected =
+            self.groups.iter().filter(|(_, group)| group.sessions().any(|it| it == session));
         for id in affected.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            if let Some(consumer) = self.consumer(&id) {
+                consumer.end_session(session, out);
+            }
             self.with_classic(&id, |group, _| group.end_session(session, out));
         }
     }
@@ -173,13 +311,19 @@ impl Groups {
             offsets: OffsetMap::new(),
             classic: ClassicGroup::new(id.clone()),
             stored: None,
+            consumer: None,
             wake_at: None,
         })
     }
 
+    fn consumer_entry(&mut self, id: &GroupId) -> &mut ConsumerGroup {
+        let config = self.config;
+        self.entry(id).consumer.get_or_insert_with(|| ConsumerGroup::new(id.clone(), &config))
+    }
+
     fn drop_if_vacant(&mut self, id: &GroupId) {
         let group = self.entry(id);
-        if group.offsets.is_empty() && group.stored.is_none() && group.classic.is_unused() {
+        if group.offsets.is_empty() && group.stored_ms().is_none() && group.classic.is_unused() {
             self.schedule(id);
             self.groups.remove(id);
         }
@@ -187,8 +331,13 @@ impl Groups {
 
     fn schedule(&mut self, id: &GroupId) {
         let group = self.entry(id);
-        let wake_at = group.classic.next_deadline();
-        if let Some(old) = std::mem::replace(&mut group.wake_at, wake_at) {
+        let consumer = group.consumer.as_ref().and_then(ConsumerGroup::next_deadline);
+        let wake_at = group.classic.next_deadline().into_iter().chain(consumer).min();
+        self.wake_at(id, wake_at);
+    }
+
+    fn wake_at(&mut self, id: &GroupId, wake_at: Option<i64>) {
+        if let Some(old) = std::mem::replace(&mut self.entry(id).wake_at, wake_at) {
             self.wake_ups.remove(&(old, id.clone()));
         }
         self.wake_ups.extend(wake_at.map(|at| (at, id.clone())));

@@ -1,14 +1,17 @@
 //! The group coordinator: membership and committed offsets.
 
 mod classic;
+mod consumer;
 mod machine;
 mod offsets;
 mod records;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use classic::{Claim, ClassicGroup, Join};
+pub(crate) use classic::{ClassicGroup, Join};
+pub(crate) use consumer::{Assignor, Heartbeat, JOINING, LEAVING_FOR_NOW};
 pub(crate) use machine::{Groups, Reply};
+pub(crate) use offsets::{Claim, Committer};
 pub(crate) use records::{CommittedOffset, MemberProfile, OffsetMap};
 
 use crate::coordinator::Coordinator;

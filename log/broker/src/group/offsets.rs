@@ -5,26 +5,66 @@ use std::collections::BTreeSet;
 use millstream_cluster::{Metadata, PartitionKey};
 use millstream_protocol::{ErrorCode, ProducerId};
 
-use super::classic::Claim;
 use super::machine::{Groups, Out};
 use super::records::{GroupId, GroupRecord, OffsetMap};
 use crate::clock::millis;
 
+/// Who a request says that it comes from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Claim<'a> {
+    pub member_id: &'a str,
+    pub instance_id: Option<&'a str>,
+    /// The member's epoch under the consumer protocol.
+    pub generation: i32,
+}
+
+impl Claim<'_> {
+    /// Whether this is someone outside the group who may commit its offsets all the same.
+    pub(super) fn is_outsider_allowed(&self, is_empty: bool, transactional: bool) -> bool {
+        let is_anonymous = self.member_id.is_empty() && self.instance_id.is_none();
+        self.generation < 0 && (is_empty || is_anonymous && transactional)
+    }
+}
+
+/// How offsets are committed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Committer {
+    /// At once, in a version that may or may not know of member epochs.
+    Consumer { knows_epochs: bool },
+    /// With this producer's open transaction.
+    Transaction(ProducerId),
+}
+
+impl Committer {
+    pub(super) fn producer(self) -> Option<ProducerId> {
+        match self {
+            Self::Consumer { .. } => None,
+            Self::Transaction(producer) => Some(producer),
+        }
+    }
+}
+
 impl Groups {
-    /// Commits `offsets`, or holds them for the open transaction of `producer`.
+    /// Commits `offsets`, or holds them for an open transaction.
     pub(crate) fn commit(
         &mut self,
         id: &str,
         claim: Claim<'_>,
-        producer: Option<ProducerId>,
+        committer: Committer,
         offsets: OffsetMap,
         out: &mut Out,
     ) -> Result<(), ErrorCode> {
         self.check_room_for(id)?;
-        match self.classic_mut(id) {
-            Some(group) => group.check_commit(claim, producer.is_some(), out.now)?,
-            None if claim.generation >= 0 => return Err(ErrorCode::ILLEGAL_GENERATION),
-            None => {}
+        let producer = committer.producer();
+        if let Some(group) = self.consumer(id) {
+            group.check_commit(claim, committer)?;
+        } else if let Some(group) = self.classic_mut(id) {
+            group.check_commit(claim, producer.is_some(), out.now)?;
+        } else if claim.generation >= 0 {
+            return Err(match committer {
+                Committer::Consumer { knows_epochs: true } => ErrorCode::GROUP_ID_NOT_FOUND,
+                _ => ErrorCode::ILLEGAL_GENERATION,
+            });
         }
         let id = GroupId::from(id);
         match producer {
@@ -69,10 +109,11 @@ impl Groups {
         &self,
         id: &str,
         partitions: &[(&str, PartitionKey)],
+        metadata: &Metadata,
         out: &mut Out,
     ) -> Result<BTreeSet<String>, ErrorCode> {
         let (id, group) = self.groups.get_key_value(id).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
-        let subscribed = group.classic.subscribed_topics().ok_or(ErrorCode::NON_EMPTY_GROUP)?;
+        let subscribed = group.subscribed_topics(metadata).ok_or(ErrorCode::NON_EMPTY_GROUP)?;
         let unread = partitions.iter().filter(|(topic, _)| !subscribed.contains(*topic));
         let doomed: BTreeSet<_> = unread.map(|(_, key)| *key).collect();
         self.supersede_pending(id, |key| doomed.contains(key), out);
@@ -86,10 +127,9 @@ impl Groups {
         let cutoff = out.now.wall_ms.saturating_sub(millis(self.config.offsets_retention));
         let in_transaction: BTreeSet<_> = self.pending.keys().map(|(_, id)| id).collect();
         for (id, group) in self.groups.iter().filter(|(id, _)| !in_transaction.contains(id)) {
-            let is_empty = group.classic.is_unused();
-            let emptied_lately =
-                is_empty && group.stored.as_ref().is_some_and(|it| it.stored_ms > cutoff);
-            let subscribed = group.classic.subscribed_topics().filter(|_| !emptied_lately);
+            let is_empty = group.is_empty() && group.classic.is_unused();
+            let emptied_lately = is_empty && group.stored_ms().is_some_and(|at| at > cutoff);
+            let subscribed = group.subscribed_topics(metadata).filter(|_| !emptied_lately);
             let mut kept = 0;
             for (key, offset) in &group.offsets {
                 let is_expired = metadata.topic_by_id(key.topic).is_none_or(|topic| {
@@ -103,8 +143,8 @@ impl Groups {
                     kept += 1;
                 }
             }
-            if kept == 0 && is_empty && group.stored.is_some() {
-                out.records.push(GroupRecord::ClassicGroup(id.clone(), None));
+            if kept == 0 && is_empty {
+                group.forget_membership(id, out);
             }
         }
     }

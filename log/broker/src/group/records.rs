@@ -1,13 +1,14 @@
 //! The records of `__consumer_offsets`. See [`millstream_cluster::versioned`] before editing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use millstream_cluster::PartitionKey;
 use millstream_cluster::versioned::{self, FormatError};
-use millstream_protocol::{Generation, LeaderEpoch, ProducerId};
+use millstream_protocol::{Generation, LeaderEpoch, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
+use super::consumer::{Assignor, Subscription};
 use crate::SessionId;
 use crate::coordinator::StoredRecord;
 
@@ -50,11 +51,47 @@ pub(crate) struct StoredClassicGroup {
     pub stored_ms: i64,
 }
 
+pub(crate) type Assignment = BTreeSet<PartitionKey>;
+
+/// A group under the consumer protocol. Its members and their targets have records of their own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct StoredConsumerGroup {
+    /// Counts the changes that call for a new assignment.
+    pub epoch: Generation,
+    /// The epoch that the targets were made for.
+    pub target_epoch: Generation,
+    /// The partition counts that the targets were made for.
+    pub topics: BTreeMap<TopicId, u32>,
+    pub stored_ms: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ConsumerMember {
+    pub instance_id: Option<String>,
+    pub rack_id: Option<String>,
+    pub client_id: Arc<str>,
+    pub client_host: Arc<str>,
+    pub session: Option<SessionId>,
+    pub rebalance_timeout_ms: i32,
+    pub subscription: Subscription,
+    pub assignor: Option<Assignor>,
+    pub epoch: Generation,
+    pub previous_epoch: Generation,
+    /// A static member that has left, and whose partitions wait for its return.
+    pub is_away: bool,
+    pub assigned: Assignment,
+    /// What it has been told to give up. Nobody else gets these until it has.
+    pub revoking: Assignment,
+}
+
 #[derive(Serialize, Deserialize)]
 enum Key {
     Offset(GroupId, PartitionKey),
     PendingOffsets(GroupId, ProducerId),
     ClassicGroup(GroupId),
+    ConsumerGroup(GroupId),
+    ConsumerMember(GroupId, String),
+    ConsumerTarget(GroupId, String),
 }
 
 /// One change of durable state. `None` removes what the key names.
@@ -64,6 +101,10 @@ pub(crate) enum GroupRecord {
     /// Offsets that take effect if the producer's open transaction commits.
     PendingOffsets(GroupId, ProducerId, Option<OffsetMap>),
     ClassicGroup(GroupId, Option<StoredClassicGroup>),
+    ConsumerGroup(GroupId, Option<StoredConsumerGroup>),
+    ConsumerMember(GroupId, String, Option<ConsumerMember>),
+    /// The partitions that a member is meant to end up with.
+    ConsumerTarget(GroupId, String, Option<Assignment>),
 }
 
 impl StoredRecord for GroupRecord {
@@ -79,6 +120,17 @@ impl StoredRecord for GroupRecord {
             Self::ClassicGroup(group, stored) => {
                 (Key::ClassicGroup(group.clone()), stored.as_ref().map(versioned::encode))
             }
+            Self::ConsumerGroup(group, stored) => {
+                (Key::ConsumerGroup(group.clone()), stored.as_ref().map(versioned::encode))
+            }
+            Self::ConsumerMember(group, id, member) => (
+                Key::ConsumerMember(group.clone(), id.clone()),
+                member.as_ref().map(versioned::encode),
+            ),
+            Self::ConsumerTarget(group, id, target) => (
+                Key::ConsumerTarget(group.clone(), id.clone()),
+                target.as_ref().map(versioned::encode),
+            ),
         };
         (versioned::encode(&key), value)
     }
@@ -93,6 +145,15 @@ impl StoredRecord for GroupRecord {
             }
             Key::ClassicGroup(group) => {
                 Self::ClassicGroup(group, value.map(versioned::decode).transpose()?)
+            }
+            Key::ConsumerGroup(group) => {
+                Self::ConsumerGroup(group, value.map(versioned::decode).transpose()?)
+            }
+            Key::ConsumerMember(group, id) => {
+                Self::ConsumerMember(group, id, value.map(versioned::decode).transpose()?)
+            }
+            Key::ConsumerTarget(group, id) => {
+                Self::ConsumerTarget(group, id, value.map(versioned::decode).transpose()?)
             }
         })
     }

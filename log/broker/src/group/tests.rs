@@ -349,7 +349,7 @@ fn an_offered_id_counts_against_the_limit_until_it_lapses() {
     assert_eq!(s.join_now(newcomer("b")).error_code, ErrorCode::GROUP_MAX_SIZE_REACHED);
     s.pass(SESSION_MS);
     assert_eq!(s.join_now(rejoin_as("a")).error_code, ErrorCode::UNKNOWN_MEMBER_ID);
-    assert_eq!((s.groups.iter().count(), s.groups.next_deadline()), (0, None));
+    assert_eq!((s.groups.list().count(), s.groups.next_deadline()), (0, None));
 }
 
 #[test]

@@ -54,8 +54,11 @@ async fn a_client_from_the_future_is_told_which_versions_to_use() {
         panic!()
     };
     assert_eq!(served.api_keys[0], ApiVersion { api_key: 0, min_version: 0, max_version: 13 });
-    assert!(served.api_keys.iter().all(|api| api.api_key != ApiKey::ConsumerGroupHeartbeat.code()));
-    assert_eq!(served.finalized_features[0].max_version_level, 2);
+    assert!(
+        served.api_keys.iter().map(|api| api.api_key).eq(ApiKey::ALL.iter().map(|it| it.code()))
+    );
+    let features = served.finalized_features.iter().map(|it| (&*it.name, it.max_version_level));
+    assert!(features.eq([("group.version", 1), ("transaction.version", 2)]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -88,7 +91,7 @@ async fn a_frame_that_breaks_the_rules_closes_its_connection_at_once() {
         ((-1i32).to_be_bytes().to_vec(), ErrorKind::InvalidData),
         (vec![0, 0, 0, 1, 0], ErrorKind::InvalidData),
         (frame(1, 2, ProduceRequest::default()), ErrorKind::Unsupported),
-        (frame(1, 0, ConsumerGroupHeartbeatRequest::default()), ErrorKind::Unsupported),
+        (frame(1, 2, ConsumerGroupHeartbeatRequest::default()), ErrorKind::Unsupported),
     ];
     for (bytes, expected) in cases {
         let (mut stream, served) = attach(&harness);

@@ -1,6 +1,7 @@
 //! The broker as its clients see it, on a disk in memory.
 
 mod admin;
+mod consumer_groups;
 mod crashes;
 mod durability;
 mod fetching;

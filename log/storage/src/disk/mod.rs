@@ -63,6 +63,20 @@ pub trait Disk: Debug + Send + Sync + 'static {
     /// Whether `bytes` more fit under `dir` without using the space that is kept back so that
     /// metadata and retention still work on a full disk.
     fn has_room(&self, dir: &Path, bytes: u64) -> bool;
+
+    /// The size of the file system that holds `dir`, if it can be measured.
+    fn space(&self, _dir: &Path) -> Option<Space> {
+        None
+    }
+}
+
+/// The size of a file system.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Space {
+    /// All of it.
+    pub total_bytes: u64,
+    /// What this process may still use.
+    pub free_bytes: u64,
 }
 
 /// Reads a whole small file, or gives `None` if there is none.

@@ -11,7 +11,7 @@ use rustix::io::{pread, pwritev, retry_on_intr};
 use rustix::process::{Resource, getrlimit};
 
 use super::open_files::OpenFiles;
-use super::{Disk, parent_of};
+use super::{Disk, Space, parent_of};
 
 /// By default, files take at most this share of the process's descriptors.
 const DESCRIPTOR_SHARE: u64 = 4;
@@ -143,16 +143,19 @@ impl Disk for OsDisk {
             return true;
         }
         // Where free space cannot be measured, the write itself will tell.
-        let measured = rustix::fs::statvfs(dir).ok().filter(|space| space.f_blocks > 0);
-        let Some(space) = measured else { return true };
-        let total = space.f_blocks.saturating_mul(space.f_frsize);
-        let reserved = (total / RESERVED_SHARE).min(MAX_RESERVED_BYTES);
-        let spare = space
-            .f_bavail
-            .saturating_mul(space.f_frsize)
-            .checked_sub(reserved.saturating_add(bytes));
+        let Some(space) = self.space(dir) else { return true };
+        let reserved = (space.total_bytes / RESERVED_SHARE).min(MAX_RESERVED_BYTES);
+        let spare = space.free_bytes.checked_sub(reserved.saturating_add(bytes));
         allowance.store((spare.unwrap_or(0) / 2).min(MAX_UNMEASURED_BYTES), Ordering::Relaxed);
         spare.is_some()
+    }
+
+    fn space(&self, dir: &Path) -> Option<Space> {
+        let measured = rustix::fs::statvfs(dir).ok().filter(|it| it.f_blocks > 0)?;
+        Some(Space {
+            total_bytes: measured.f_blocks.saturating_mul(measured.f_frsize),
+            free_bytes: measured.f_bavail.saturating_mul(measured.f_frsize),
+        })
     }
 }
 

@@ -14,19 +14,12 @@ use millstream_protocol::messages::{
 };
 use millstream_protocol::{ErrorCode, Generation};
 
+use super::Claim;
 use super::machine::Out;
 use super::records::{GroupId, GroupRecord, MemberProfile, StoredClassicGroup};
 use crate::SessionId;
 use crate::clock::Now;
 use crate::coordinator::Ticket;
-
-/// Who a request says that it comes from.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Claim<'a> {
-    pub member_id: &'a str,
-    pub instance_id: Option<&'a str>,
-    pub generation: i32,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
@@ -217,8 +210,7 @@ impl ClassicGroup {
         transactional: bool,
         now: Now,
     ) -> Result<(), ErrorCode> {
-        let is_anonymous = claim.member_id.is_empty() && claim.instance_id.is_none();
-        if claim.generation < 0 && (self.is_empty() || is_anonymous && transactional) {
+        if claim.is_outsider_allowed(self.is_empty(), transactional) {
             return Ok(());
         }
         self.current_member(claim)?.keep_alive(now);
