@@ -59,6 +59,8 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/apps.md")]
     struct Apps;
+    #[doc = include_str!("../docs/client.md")]
+    struct Client;
     #[doc = include_str!("../docs/embedded.md")]
     struct Embedded;
 }

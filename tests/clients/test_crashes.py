@@ -1,6 +1,7 @@
 """`kill -9` of the broker under load from stock clients."""
 
 import random
+import shutil
 import threading
 import time
 from collections.abc import Callable
@@ -11,9 +12,9 @@ from pathlib import Path
 from harness.batches import CODECS
 from harness.broker import Broker
 from harness.client import Client, ClientError, Producer, Reading, Record
-from harness.history import Outcome, Write, anomalies
+from harness.history import Anomaly, Outcome, Write, anomalies
 from harness.programs import connect
-from harness.waiting import attempts, wait_for
+from harness.waiting import attempts, read, wait_for
 
 TOPIC = "load"
 PARTITIONS = 4
@@ -38,14 +39,14 @@ class Writer:
         while not stop.is_set():
             with suppress(ClientError), closing(self._producer()) as producer:
                 while not stop.is_set():
-                    self._write(producer)
+                    self.write(producer)
         # Settles a transaction that a failure left open.
         self._producer().close()
 
     def _producer(self) -> Producer:
         return self._client.producer(self._rng.choice(CODECS), self._transactional_id)
 
-    def _write(self, producer: Producer) -> None:
+    def write(self, producer: Producer) -> None:
         count, is_transaction = self._rng.randint(2, 60), self._transactional_id is not None
         padding = "." * self._rng.randrange(2000)
         values = [f"{self.name} {len(self.writes)} {index} {padding}" for index in range(count)]
@@ -108,7 +109,9 @@ def test_kills_lose_nothing_duplicate_nothing_and_tear_no_transaction(
     stop, gave_up = threading.Event(), threading.Event()
     with ExitStack() as stack:
         broker = stack.enter_context(closing(Broker(tmp_path)))
-        threads = stack.enter_context(ThreadPoolExecutor(2 * len(WRITERS) + len(FOLLOWERS) + 1))
+        threads = ThreadPoolExecutor(2 * len(WRITERS) + len(FOLLOWERS) + 1)
+        # A client that hangs must not keep the failure from being reported.
+        stack.callback(threads.shutdown, wait=False)
 
         def start(library: str) -> Client:
             return stack.enter_context(closing(connect(library, broker.address)))
@@ -145,3 +148,32 @@ def test_kills_lose_nothing_duplicate_nothing_and_tear_no_transaction(
     writes = [write for writer in writers for write in writer.writes]
     print(f"seed {seed}: {len(final.result())} committed records from {len(writes)} writes")
     assert anomalies(writes, final.result(), seen) == {}
+
+
+def test_the_check_fails_a_broker_that_forgets_and_a_reader_that_sees_aborts(
+    tmp_path: Path,
+) -> None:
+    with (
+        closing(Broker(tmp_path)) as broker,
+        closing(connect("franz-go", broker.address)) as client,
+    ):
+        client.create_topic(TOPIC, PARTITIONS, {})
+        writer = Writer("writer", client, is_transactional=True, seed=1)
+
+        def write_some() -> None:
+            with closing(client.producer(transactional_id=writer.name)) as producer:
+                for _ in range(12):
+                    writer.write(producer)
+
+        write_some()
+        kept = sum(len(write.values) for write in writer.writes)
+        broker.kill()
+        shutil.copytree(broker.data, tmp_path / "earlier", ignore=shutil.ignore_patterns("socket"))
+        broker.start()
+        write_some()
+        broker.kill()
+        shutil.rmtree(broker.data)
+        (tmp_path / "earlier").rename(broker.data)
+        broker.start()
+        log = read(client, Reading(TOPIC, PARTITIONS, uncommitted=True), kept)
+    assert set(anomalies(writer.writes, log, {})) == {Anomaly.LOST, Anomaly.ABORTED_READ}

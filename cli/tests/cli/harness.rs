@@ -34,6 +34,11 @@ impl TestLog {
         Self { path: root.path().join(name), root }
     }
 
+    /// The cluster at `address`, in place of a directory.
+    pub(crate) fn at(address: &str) -> Self {
+        Self { path: address.into(), ..Self::new() }
+    }
+
     /// The working directory of commands, which holds the log's.
     pub(crate) fn root(&self) -> &Path {
         self.root.path()
@@ -115,6 +120,11 @@ impl Process {
             }
         }
         panic!("standard error ended without {prefix:?}: {passed}")
+    }
+
+    /// Where a server's next listener is.
+    pub(crate) fn next_address(&self) -> String {
+        self.note_after("listening on ").split(' ').next().unwrap().into()
     }
 
     /// Closes standard input and waits for the end.

@@ -2,6 +2,7 @@
 
 mod attach;
 mod bad_input;
+mod clusters;
 mod consume;
 mod group;
 mod harness;

@@ -4,16 +4,12 @@ use rustix::process::Signal;
 
 use crate::harness::{BINARY, Process, TestLog};
 
-fn next_address(server: &Process) -> String {
-    server.note_after("listening on ").split(' ').next().unwrap().into()
-}
-
 #[test]
 fn a_served_directory_is_reached_by_address_and_by_path() {
     let log = TestLog::new();
     log.run_with("produce t", "embedded").succeeded();
     let server = log.spawn("serve --data log --listen a=127.0.0.1:0 --listen b=127.0.0.1:0");
-    for address in [next_address(&server), next_address(&server)] {
+    for address in [server.next_address(), server.next_address()] {
         log.run_with(&format!("produce t --log {address}"), "tcp").succeeded();
     }
     log.run_with("produce t", "attached").succeeded();
@@ -33,7 +29,7 @@ fn flags_override_variables_which_override_the_file() {
     command.args(["serve", "--config", "broker.toml", "--listen", "127.0.0.1:0"]);
     command.env("MILLSTREAM_LISTEN", "nowhere").env("MILLSTREAM_NUM_PARTITIONS", "5");
     let server = Process::start(&mut command);
-    next_address(&server);
+    server.next_address();
     log.run_with("produce t", "x").failed(1, "topic create t");
     log.run("topic create t").succeeded();
     assert_eq!(log.run("topic list --json").json()[0]["partitions"], 5);
@@ -44,7 +40,7 @@ fn a_stopped_servers_directory_keeps_its_retention() {
     let log = TestLog::new();
     for (settings, retention) in [("--set log.retention.ms=-1", "-1"), ("", "604800000")] {
         let server = log.spawn(&format!("serve --data log --listen 127.0.0.1:0 {settings}"));
-        next_address(&server);
+        server.next_address();
         server.stop(Signal::KILL);
         log.run("topic create t --if-not-exists").succeeded();
         let topic = log.run("topic describe t --json").json();
@@ -59,16 +55,4 @@ fn bad_settings_are_refused_before_a_directory_is_made() {
     log.run("serve --data log --advertise 0.0.0.0:9092").failed(2, "that clients can dial");
     log.run("serve --data log --listen 9092").failed(2, "not HOST:PORT");
     assert!(!log.path.exists());
-}
-
-#[test]
-fn bench_reads_back_what_it_wrote() {
-    let log = TestLog::new();
-    let server = log.spawn("serve --data log --listen 127.0.0.1:0");
-    let address = next_address(&server);
-    for command in ["produce --records 300 --rate 5000", "produce --records 700", "consume"] {
-        let report = log.run(&format!("bench {command} --log {address} --json")).json();
-        let expected = command.split(' ').nth(2).map_or(1000, |count| count.parse().unwrap());
-        assert_eq!(report["records"], expected, "{report}");
-    }
 }

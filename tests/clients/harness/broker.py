@@ -13,7 +13,7 @@ _PORTS = range(20_000, 30_000)
 
 class Broker:
     def __init__(self, directory: Path) -> None:
-        self._data = directory / "data"
+        self.data = directory / "data"
         self._log = directory / "broker.log"
         self._log.touch()
         for _ in attempts("a free port"):
@@ -25,7 +25,7 @@ class Broker:
 
     def spawn(self) -> None:
         self._earlier_starts = self.log().count("listening on")
-        command = [MILLSTREAM, "serve", "--data", str(self._data), "--listen", self.address]
+        command = [MILLSTREAM, "serve", "--data", str(self.data), "--listen", self.address]
         with self._log.open("a") as log:
             self._process = subprocess.Popen(command, stderr=log)
 

@@ -1,15 +1,16 @@
 """kafka-python."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 import kafka
 from kafka.admin import ConfigResource
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.coordinator.assignors.range import RangePartitionAssignor
-from kafka.errors import KafkaError
+from kafka.errors import KafkaConnectionError, KafkaError
 
 from harness import client
 from harness.client import Copy, Place, Polled, Reading, Record, to_bytes, to_text
@@ -23,6 +24,13 @@ def _own_errors() -> Iterator[None]:
         raise client.ClientError(repr(error)) from error
 
 
+def _false_if_refused(await_ready: Callable[..., bool], node: object, timeout_ms: int) -> bool:
+    try:
+        return await_ready(node, timeout_ms)
+    except KafkaConnectionError:
+        return False
+
+
 class _Writer:
     @_own_errors()
     def __init__(self, bootstrap: str, compression: str, transactional_id: str | None) -> None:
@@ -33,6 +41,10 @@ class _Writer:
             transactional_id=transactional_id,
             reconnect_backoff_max_ms=1000,
         )
+        # Its sender expects `False` from a coordinator that refuses the connection. It gets an
+        # exception, drops the request, and leaves the caller waiting for ever, whatever the broker.
+        network = self.producer._sender._client
+        network.await_ready = partial(_false_if_refused, network.await_ready)
         if transactional_id:
             self.producer.init_transactions()
 

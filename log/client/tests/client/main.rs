@@ -22,6 +22,7 @@ macro_rules! on_both_brokers {
 
 mod admin;
 mod cluster;
+mod failover;
 mod groups;
 mod outages;
 mod records;
