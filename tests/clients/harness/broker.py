@@ -4,6 +4,7 @@ import random
 import subprocess
 from pathlib import Path
 
+from harness.client import HEARTBEAT_MS
 from harness.programs import MILLSTREAM
 from harness.waiting import DEADLINE_SECONDS, attempts
 
@@ -26,6 +27,7 @@ class Broker:
     def spawn(self) -> None:
         self._earlier_starts = self.log().count("listening on")
         command = [MILLSTREAM, "serve", "--data", str(self.data), "--listen", self.address]
+        command += ["--set", f"group.consumer.heartbeat.interval.ms={HEARTBEAT_MS}"]
         with self._log.open("a") as log:
             self._process = subprocess.Popen(command, stderr=log)
 

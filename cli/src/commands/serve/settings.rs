@@ -42,12 +42,15 @@ macro_rules! fixed {
 static FIXED: &[Fixed] = fixed! {
     "connections.max.idle.ms", 1, ms, network.idle_timeout;
     "fetch.max.bytes", 1024, count, max_fetch_bytes;
+    "group.consumer.heartbeat.interval.ms", 1, ms, groups.consumer_heartbeat_interval;
+    "group.consumer.session.timeout.ms", 1, ms, groups.consumer_session_timeout;
     "group.initial.rebalance.delay.ms", 0, ms, groups.initial_rebalance_delay;
     "group.max.session.timeout.ms", 1, ms, groups.max_session_timeout;
     "group.max.size", 1, count, groups.max_members;
     "group.min.session.timeout.ms", 1, ms, groups.min_session_timeout;
     "log.retention.check.interval.ms", 1, ms, maintenance_interval;
     "max.connections", 1, count, network.max_connections;
+    "max.partitions", 1, count, limits.max_partitions;
     "message.max.decompressed.bytes", 1024, count, max_decompressed_bytes;
     "num.io.threads", 1, count, max_io_threads;
     "offset.metadata.max.bytes", 0, count, groups.max_offset_metadata_bytes;

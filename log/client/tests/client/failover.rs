@@ -140,7 +140,8 @@ async fn work_goes_on_when_a_broker_dies_and_when_it_takes_its_partitions_back()
         // The only address that it is given is that of the broker which dies.
         let bootstrap = format!("127.0.0.1:{}", kafka.second_port);
         let client = &Client::connect(&bootstrap, ClientConfig::default()).await?;
-        let create = |name| client.create_topic(NewTopic::new(name).partitions(WORKERS).replicas(2));
+        let create =
+            |name| client.create_topic(NewTopic::new(name).partitions(WORKERS).replicas(2));
         let (atomic, plain) = (create("atomic").await?, create("plain").await?);
         let mut workers = Vec::new();
         for partitions in atomic.topic_partitions().zip(plain.topic_partitions()) {
