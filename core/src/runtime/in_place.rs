@@ -1,5 +1,7 @@
 //! Neighbouring operators that keep the element's type run as one stage, which moves nothing.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use super::{Build, Cx, Event, Guard, Stage, Upstream};
 use crate::{BoxError, Error};
 
@@ -28,24 +30,46 @@ struct Fused<T> {
     steps: Vec<InPlace<T>>,
 }
 
+const MAX_STEPS: usize = 12;
+
+impl<T> Fused<T> {
+    /// Stops at a step that empties the slot or fails, and leaves that step's index in `current`.
+    #[inline(always)]
+    fn apply(&self, slot: &mut Option<T>, current: &mut usize) -> Result<(), BoxError> {
+        // A call site for each step has one target, which processors predict faster than a loop's.
+        macro_rules! unrolled {
+            ($($index:literal)*) => {$(
+                let Some(step) = self.steps.get($index) else { return Ok(()) };
+                *current = $index;
+                (step.apply)(slot)?;
+                if slot.is_none() {
+                    return Ok(());
+                }
+            )*
+                const { assert!([$($index),*].len() == MAX_STEPS) };
+            };
+        }
+        unrolled!(0 1 2 3 4 5 6 7 8 9 10 11);
+        Ok(())
+    }
+}
+
 impl<T: 'static> Stage for Fused<T> {
     type Out = T;
 
     fn pull(&mut self, cx: &mut Cx) -> Event<T> {
-        'elements: loop {
-            let mut slot = Some(next_element!(self.upstream, cx));
-            for InPlace { apply, guard } in &self.steps {
-                if let Err(error) = guard.try_call(cx, || apply(&mut slot)) {
-                    or_fail!(guard.supervise(error));
-                    continue 'elements;
-                }
-                if slot.is_none() {
-                    continue 'elements;
-                }
-            }
-            if let Some(element) = slot {
-                return Event::Element(element);
-            }
+        loop {
+            let (mut slot, mut current) = (Some(next_element!(self.upstream, cx)), 0);
+            let error = match catch_unwind(AssertUnwindSafe(|| self.apply(&mut slot, &mut current))) {
+                Ok(Ok(())) => match slot {
+                    Some(element) => return Event::Element(element),
+                    None => continue,
+                },
+                Ok(Err(cause)) => cause.into(),
+                Err(panic) => Error::from_panic(panic),
+            };
+            let guard = &self.steps[current].guard;
+            or_fail!(guard.supervise(guard.locate(cx, &cx.stamp, error)));
         }
     }
 
@@ -54,6 +78,9 @@ impl<T: 'static> Stage for Fused<T> {
     }
 
     fn fuse(&mut self, step: InPlace<T>) -> Option<InPlace<T>> {
+        if self.steps.len() == MAX_STEPS {
+            return Some(step);
+        }
         self.steps.push(step);
         None
     }
