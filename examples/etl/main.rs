@@ -18,6 +18,7 @@ struct Order {
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?.to_string();
     let _service = Source::tcp_listen(listener).run_with(Sink::try_for_each_async(64, answer));

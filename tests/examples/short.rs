@@ -1,0 +1,23 @@
+//! The examples that need no log.
+
+use crate::programs::{example, run};
+
+#[test]
+fn etl_prices_every_order_despite_failed_calls_and_reports_the_malformed_line() {
+    let printed = run(&mut example("etl"), 0);
+    let batches = printed.stdout.lines().filter_map(|line| line.strip_prefix("stored "));
+    let (orders, cents) = batches.fold((0, 0), |(orders, cents), batch| {
+        let numbers: Vec<u32> = batch.split(' ').filter_map(|word| word.parse().ok()).collect();
+        (orders + numbers[0], cents + numbers[1])
+    });
+    // The mock service charges a cent for each letter of "product-N".
+    assert_eq!((orders, cents), (200, 9 * (1..=200).sum::<u32>()));
+    assert!(printed.stderr.contains("expected two fields"), "{}", printed.stderr);
+}
+
+#[test]
+fn graph_draws_itself_and_finds_the_spikes() {
+    let printed = run(&mut example("graph"), 0).stdout;
+    assert!(printed.starts_with("flowchart"), "{printed}");
+    assert!(printed.ends_with("98 usual readings, and these spikes: [35.0, 35.0]\n"), "{printed}");
+}
