@@ -31,8 +31,8 @@ pub use millstream_core::{
 };
 #[cfg(feature = "log")]
 pub use millstream_log::{
-    Appended, BigEndian, Codec, CodecError, Compact, ConfigChange, Cursor, Header, Json, Keyed,
-    Location, Log, LogOptions, NewRecord, NewTopic, PartitionDescription, Raw, ReadOptions, Record,
+    Appended, BigEndian, Codec, CodecError, ConfigChange, Cursor, Header, Json, Keyed, Location,
+    Log, LogOptions, NewRecord, NewTopic, PartitionDescription, Postcard, Raw, ReadOptions, Record,
     Start, Text, Timestamp, Topic, TopicDescription, Until,
 };
 #[cfg(feature = "streams")]
@@ -63,4 +63,6 @@ mod manual {
     struct Client;
     #[doc = include_str!("../docs/embedded.md")]
     struct Embedded;
+    #[doc = include_str!("../docs/topics.md")]
+    struct Topics;
 }

@@ -175,6 +175,10 @@ impl Log {
 
     /// Deletes the records before `cursor`, in the partitions that it names.
     pub async fn trim_topic(&self, name: &str, cursor: &Cursor) -> Result<(), Error> {
+        if cursor.partitions().any(|(topic, _)| topic.is_some()) {
+            let problem = "that cursor is a pattern's; take this topic's part with `for_topic`";
+            return Err(Error::new(ErrorKind::Invalid, problem));
+        }
         // Refusing up front keeps one wrong entry from trimming the other partitions.
         let topic = self.describe_topic(name).await?;
         let mut before = BTreeMap::new();
@@ -250,7 +254,11 @@ mod tests {
         assert_eq!(topic.configs, [("segment.ms".into(), "5".into())].into());
         assert_eq!(topic.inherited_configs["retention.ms"], "604800000");
 
-        for (cursor, kind) in [("0:1", ErrorKind::OutOfRange), ("2:0", ErrorKind::NotFound)] {
+        for (cursor, kind) in [
+            ("0:1", ErrorKind::OutOfRange),
+            ("2:0", ErrorKind::NotFound),
+            ("u/0:0", ErrorKind::Invalid),
+        ] {
             let trimmed = log.trim_topic("t", &cursor.parse().unwrap()).await;
             assert_eq!(trimmed.unwrap_err().kind(), kind);
         }

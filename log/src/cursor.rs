@@ -34,9 +34,19 @@ impl Cursor {
         self.set_in(None, partition, offset);
     }
 
-    /// Each partition and its next offset, in order.
+    /// Each partition and its next offset, in order, in a cursor over one topic.
     pub fn iter(&self) -> impl Iterator<Item = (u32, u64)> {
-        self.0.iter().map(|(&(_, partition), &offset)| (partition, offset))
+        self.entries_of(None)
+    }
+
+    /// One topic's part of a pattern's cursor, as a cursor over that topic.
+    pub fn for_topic(&self, topic: &str) -> Self {
+        self.entries_of(Some(topic)).collect()
+    }
+
+    fn entries_of(&self, wanted: Option<&str>) -> impl Iterator<Item = (u32, u64)> {
+        let entries = self.0.iter().filter(move |((topic, _), _)| topic.as_deref() == wanted);
+        entries.map(|(&(_, partition), &offset)| (partition, offset))
     }
 
     pub(crate) fn offset_in(&self, topic: &Arc<str>, partition: u32) -> Option<u64> {

@@ -20,7 +20,7 @@ mod topic;
 mod write;
 
 pub use admin::{ConfigChange, NewTopic, PartitionDescription, TopicDescription};
-pub use codec::{BigEndian, Codec, CodecError, Compact, Json, Raw, Text};
+pub use codec::{BigEndian, Codec, CodecError, Json, Postcard, Raw, Text};
 pub use cursor::Cursor;
 pub use location::Location;
 pub use log::{Log, LogOptions};

@@ -4,13 +4,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millstream_core::host::source_from_node;
 use millstream_core::{Error, Flow, Sink, Source};
 
 use crate::codec::Unused;
-use crate::read::{self, KeyedValues, Selector, Values, WholeRecords};
+use crate::read::{KeyedValues, Selector, TopicInput, Values, WholeRecords};
 use crate::timestamp::millis;
 use crate::write::{self, Appended, Partitioner};
 use crate::{Codec, Cursor, Keyed, Log, NewRecord, ReadOptions, Record, Timestamp};
+
+/// How often running sources and sinks look for new partitions and topics.
+pub(crate) const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
 
 type TimeOf<V> = dyn Fn(&V) -> Timestamp + Send + Sync;
 
@@ -66,8 +70,9 @@ impl Log {
         self.select(Selector::Name(name.into()), codec)
     }
 
-    /// Every topic whose name matches `pattern`, in which `*` stands for any text, to read as one.
-    /// Topics created later are picked up within seconds. It cannot be written to.
+    /// Every topic whose name matches `pattern`, to read as one. `*` stands for any text and `?`
+    /// for one character. Topics created later are picked up within seconds, and deleted ones are
+    /// dropped. It cannot be written to.
     pub fn topics_matching<V>(&self, pattern: &str, codec: impl Codec<V>) -> Topic<(), V> {
         self.select(Selector::Pattern(pattern.into()), codec)
     }
@@ -153,14 +158,14 @@ impl<K: Send + 'static, V: Send + 'static> Topic<K, V> {
     pub fn records(&self, options: impl Into<ReadOptions>) -> Source<Record<K, V>> {
         let (format, is_pattern) = (self.format.clone(), self.selector.is_pattern());
         let decoder = move || WholeRecords::new(format.clone(), is_pattern);
-        read::source("records", &self.log, &self.selector, options.into(), decoder)
+        source_from_node(self.input(options).into_node("records", decoder))
     }
 
     /// Like [`records`](Self::records), but emits only the values, and skips tombstones.
     pub fn values(&self, options: impl Into<ReadOptions>) -> Source<V> {
         let format = self.format.clone();
         let decoder = move || Values(format.clone());
-        read::source("values", &self.log, &self.selector, options.into(), decoder)
+        source_from_node(self.input(options).into_node("values", decoder))
     }
 
     /// Like [`values`](Self::values), with the keys, which it trusts the topic to be partitioned
@@ -168,29 +173,35 @@ impl<K: Send + 'static, V: Send + 'static> Topic<K, V> {
     pub fn keyed(&self, options: impl Into<ReadOptions>) -> Source<Keyed<K, V>> {
         let format = self.format.clone();
         let decoder = move || KeyedValues(format.clone());
-        read::source("keyed", &self.log, &self.selector, options.into(), decoder)
+        let node = self.input(options).into_node("keyed", decoder);
+        source_from_node(
+            node.require(self.format.has_keys, "give the topic a codec for its `keys`"),
+        )
     }
 
     /// Emits each partition's number with a source of its [`records`](Self::records), to process
-    /// them separately, as with `flat_map_merge`. It lists the partitions once, when it runs.
-    pub fn partitioned(
+    /// them separately, as with `flat_map_merge`.
+    ///
+    /// The partitions, the start and [`Until::End`](crate::Until::End) are looked up once, when it
+    /// runs. A record's cursor covers its own partition only. It takes no group and no pattern.
+    pub fn per_partition(
         &self,
         options: impl Into<ReadOptions>,
     ) -> Source<(u32, Source<Record<K, V>>)> {
-        let (listed, topic, options) = (self.clone(), self.clone(), options.into());
-        let selected = options.clone();
-        Source::from_iter([()])
-            .try_map_async(1, move |()| {
-                let (topic, options) = (listed.clone(), selected.clone());
-                async move { Ok(read::partition_ids(&topic.log, &topic.selector, &options).await?) }
-            })
-            .map_concat(|ids| ids)
-            .map(move |id| (id, topic.records(options.clone().partitions([id]))))
+        let (topic, input) = (self.clone(), Arc::new(self.input(options)));
+        Source::from_iter([input])
+            .try_map_async(1, async |input| Ok(input.split().await?))
+            .map_concat(|partitions| partitions)
+            .map(move |(id, options)| (id, topic.records(options)))
     }
 
     /// The cursor that reading with these options would begin at, now.
     pub async fn cursor(&self, options: impl Into<ReadOptions>) -> Result<Cursor, Error> {
-        read::starting_cursor(&self.log, &self.selector, &options.into()).await
+        self.input(options).starting_cursor().await
+    }
+
+    fn input(&self, options: impl Into<ReadOptions>) -> TopicInput {
+        TopicInput::new(&self.log, &self.selector, options.into())
     }
 
     /// Writes records, creating the topic if it is missing and the log allows that.

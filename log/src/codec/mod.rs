@@ -12,7 +12,7 @@ use millstream_core::BoxError;
 
 pub(crate) use plain::Unused;
 pub use plain::{BigEndian, Raw, Text};
-pub use with_serde::{Compact, Json};
+pub use with_serde::{Json, Postcard};
 
 /// Turns a `T` into the bytes of a record's key or value, and back.
 ///
@@ -110,19 +110,26 @@ mod tests {
     #[test]
     fn each_codec_writes_its_documented_bytes() {
         assert_eq!(encoded(Raw, vec![0, 255]), [0, 255]);
+        assert_eq!(encoded(Raw, Bytes::from_static(&[0, 255])), [0, 255]);
         assert_eq!(encoded(Text, "né".to_owned()), "né".as_bytes());
         assert_eq!(encoded(BigEndian, -2i32), [255, 255, 255, 254]);
+        assert_eq!(encoded(BigEndian, 258i16), [1, 2]);
+        assert_eq!(encoded(BigEndian, i64::MIN + 1), [128, 0, 0, 0, 0, 0, 0, 1]);
+        assert_eq!(encoded(BigEndian, 258u16), [1, 2]);
+        assert_eq!(encoded(BigEndian, 258u32), [0, 0, 1, 2]);
+        assert_eq!(encoded(BigEndian, 258u64), [0, 0, 0, 0, 0, 0, 1, 2]);
+        assert_eq!(encoded(BigEndian, -2.5f32), [0xc0, 0x20, 0, 0]);
         assert_eq!(encoded(BigEndian, 1.0f64), [0x3f, 0xf0, 0, 0, 0, 0, 0, 0]);
         assert_eq!(encoded(Json, (1, "a".to_owned())), br#"[1,"a"]"#);
-        assert_eq!(encoded(Compact, (300u32, "a".to_owned())), [0xac, 0x02, 1, b'a']);
+        assert_eq!(encoded(Postcard, (300u32, "a".to_owned())), [0xac, 0x02, 1, b'a']);
     }
 
     #[test]
     fn bytes_that_do_not_fit_are_errors() {
         let error = Codec::<i64>::decode(&BigEndian, &[0; 4]).unwrap_err();
-        assert_eq!(error.to_string(), "an i64 takes 8 bytes, not 4");
+        assert_eq!(error.to_string(), "i64 takes 8 bytes, not 4");
         assert!(Text.decode(&[0xff]).is_err());
-        assert!(Codec::<u8>::decode(&Compact, &[1, 2]).is_err());
+        assert!(Codec::<u8>::decode(&Postcard, &[1, 2]).is_err());
         assert!(Codec::<serde_json::Value>::decode(&Json, &[b'['; 100_000]).is_err());
     }
 }

@@ -66,7 +66,7 @@ macro_rules! big_endian {
             fn decode(&self, bytes: &[u8]) -> Result<$number, CodecError> {
                 bytes.try_into().map($number::from_be_bytes).map_err(|_| {
                     let (name, size) = (stringify!($number), size_of::<$number>());
-                    format!("an {name} takes {size} bytes, not {}", bytes.len()).into()
+                    format!("{name} takes {size} bytes, not {}", bytes.len()).into()
                 })
             }
         }

@@ -22,11 +22,11 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
 /// The small, fast [postcard](https://postcard.jamesmunns.com/wire-format) format.
 ///
 /// It stores no field names, so readers and writers must agree on the type exactly. Use [`Json`]
-/// for a type that will change.
+/// for a type that will change, and for a recursive one, since nesting has no limit here.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Compact;
+pub struct Postcard;
 
-impl<T: Serialize + DeserializeOwned> Codec<T> for Compact {
+impl<T: Serialize + DeserializeOwned> Codec<T> for Postcard {
     fn encode(&self, value: &T, output: &mut Vec<u8>) -> Result<(), CodecError> {
         *output = postcard::to_extend(value, std::mem::take(output))?;
         Ok(())

@@ -1,12 +1,12 @@
 //! Turns starts and ends into offsets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use millstream_client::{Client, Fetcher, FetcherConfig, OffsetSpec};
 use millstream_core::{Error, ErrorKind};
 use millstream_protocol::{Offset, TopicPartition};
 
-use super::lane::{Lane, MAX_DECOMPRESSED_BATCH_BYTES};
+use super::lane::Lane;
 use crate::client_error::from_client;
 use crate::{Cursor, ReadOptions, Start, Timestamp, Until};
 
@@ -73,14 +73,9 @@ async fn start_of_last(
         let from = Offset(unsearched.end.0.saturating_sub(stretch)).max(unsearched.start);
         let (mut reader, mut found) = (fetcher.read(partition.clone(), from), Vec::new());
         while reader.position() < unsearched.end {
-            for batch in reader.next().await.map_err(from_client)?.batches {
-                let records = batch.records(MAX_DECOMPRESSED_BATCH_BYTES);
-                let mut records = records.map_err(|cause| Error::new(ErrorKind::Io, cause))?;
-                while let Some(Ok(record)) = records.next() {
-                    found.extend(
-                        Some(record.offset).filter(|at| (from..unsearched.end).contains(at)),
-                    );
-                }
+            for record in reader.next().await.map_err(from_client)?.records() {
+                let offset = record.map_err(from_client)?.offset;
+                found.extend((offset < unsearched.end).then_some(offset));
             }
         }
         if let Some(surplus) = (found.len() as u64).checked_sub(missing) {
@@ -97,32 +92,29 @@ pub(super) async fn check(
     partitions: &[TopicPartition],
     options: &ReadOptions,
 ) -> Result<(), Error> {
-    if let Start::Offset(offset) = options.start
-        && let Some(end) = list(client, partitions, OffsetSpec::Latest).await?.into_values().max()
-        && end.0 < offset
-    {
-        let problem =
-            format!("offset {offset} is past the end of every partition; the latest is {end}");
-        return Err(Error::new(ErrorKind::OutOfRange, problem));
-    }
-    let from = if let Start::At(cursor) = &options.start { Some(cursor) } else { None };
-    let until = if let Some(Until::At(cursor)) = &options.until { Some(cursor) } else { None };
     let is_chosen = |id: &u32| options.partitions.as_ref().is_none_or(|ids| ids.contains(id));
-    let exists = |id: &u32| partitions.iter().any(|at| at.partition.0 == *id);
-    // A topic that a cursor names may have been deleted, but a topic never loses partitions.
-    let unnamed = from
-        .into_iter()
-        .chain(until)
-        .flat_map(Cursor::partitions)
-        .filter(|(topic, _)| topic.is_none());
-    match unnamed.map(|(_, id)| id).find(|id| is_chosen(id) && !exists(id)) {
-        Some(id) => {
-            let problem =
-                format!("the cursor names partition {id}, which this topic does not have");
-            Err(Error::new(ErrorKind::NotFound, problem))
-        }
-        None => Ok(()),
+    let ids: BTreeSet<_> = partitions.iter().map(|at| at.partition.0).collect();
+    // A pattern's cursor may name a topic since deleted, but a topic never loses partitions.
+    let mut named = options.cursors().flat_map(Cursor::iter).map(|(id, _)| id);
+    if let Some(id) = named.find(|id| is_chosen(id) && !ids.contains(id)) {
+        let problem = format!("the cursor names partition {id}, which this topic does not have");
+        return Err(Error::new(ErrorKind::NotFound, problem));
     }
+    // A read that ends at `Until::End` would never fetch there, and so look merely empty.
+    let ends = || list(client, partitions, OffsetSpec::Latest);
+    let problem = match &options.start {
+        Start::Offset(offset) => {
+            ends().await?.into_values().max().filter(|end| end.0 < *offset).map(|end| {
+                format!("offset {offset} is past the end of every partition; the latest is {end}")
+            })
+        }
+        Start::At(cursor) => ends().await?.into_iter().find_map(|(at, end)| {
+            let offset = offset_in(cursor, &at).filter(|&offset| offset > end)?;
+            Some(format!("{at}: offset {offset} is past the end; the latest is {end}"))
+        }),
+        _ => None,
+    };
+    problem.map_or(Ok(()), |problem| Err(Error::new(ErrorKind::OutOfRange, problem)))
 }
 
 /// Where each of `partitions` ends. For a time, that is known only once it has passed.
@@ -142,6 +134,13 @@ pub(super) async fn resolve_end(
     }
 }
 
+/// Stops each lane at its end. One that has none is of a partition since added or deleted.
+pub(super) fn end_lanes(lanes: &mut [Lane], ends: &Offsets) {
+    for lane in lanes {
+        lane.lower_end(ends.get(lane.partition()).copied().unwrap_or_default());
+    }
+}
+
 /// How long it is until the end can be resolved.
 pub(super) fn wait_for_end(until: &Until) -> std::time::Duration {
     let Until::Time(time) = until else { return std::time::Duration::ZERO };
@@ -157,9 +156,6 @@ pub(super) fn open_lane(
 ) -> Lane {
     let mut lane = Lane::new(fetcher, partition, position);
     lane.skips_deleted = options.skip_deleted;
-    if let (Start::Offset(offset), None) = (&options.start, &options.group) {
-        lane.first_wanted = Offset(*offset);
-    }
     if let Some(Until::Time(time)) = options.until {
         lane.last_timestamp = time.as_millis().saturating_sub(1);
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::task::{Poll, ready};
 
-use millstream_client::{Fetched, Fetcher, PartitionReader};
+use millstream_client::{self as client, Fetched, Fetcher, PartitionReader};
 use millstream_core::host::{Cx, InputId, NO_TIME};
 use millstream_core::{Error, ErrorKind};
 use millstream_protocol::batch::{Batch, BatchError, RecordRef, Records};
@@ -12,7 +12,7 @@ use millstream_protocol::{Offset, TopicPartition};
 use crate::client_error::from_client;
 
 /// The most that one batch may decompress to.
-pub(super) const MAX_DECOMPRESSED_BATCH_BYTES: usize = 256 << 20;
+const MAX_DECOMPRESSED_BATCH_BYTES: usize = 256 << 20;
 
 const NO_END: Offset = Offset(u64::MAX);
 
@@ -39,11 +39,12 @@ pub struct Lane {
     end: Offset,
     /// The lane ends at the first record with a later timestamp.
     pub(super) last_timestamp: i64,
-    /// Records below this are passed over.
-    pub(super) first_wanted: Offset,
     /// What has been fetched is held back while it reaches beyond this.
     pub(super) released_to: Offset,
     pub(super) skips_deleted: bool,
+    /// Whether its topic being deleted ends it, instead of being an error.
+    pub(super) may_vanish: bool,
+    has_vanished: bool,
 }
 
 impl Lane {
@@ -59,9 +60,10 @@ impl Lane {
             stable_end: None,
             end: NO_END,
             last_timestamp: i64::MAX,
-            first_wanted: Offset(0),
             released_to: NO_END,
             skips_deleted: false,
+            may_vanish: false,
+            has_vanished: false,
         }
     }
 
@@ -90,6 +92,18 @@ impl Lane {
     /// Whether there is nothing to read for now.
     pub fn is_caught_up(&self) -> bool {
         self.is_at_end() || self.stable_end.is_some_and(|end| self.progress.position >= end)
+    }
+
+    pub(super) fn position(&self) -> Offset {
+        self.progress.position
+    }
+
+    pub(super) fn place(&self) -> (TopicPartition, Offset) {
+        (self.partition().clone(), self.position())
+    }
+
+    pub(super) fn has_vanished(&self) -> bool {
+        self.has_vanished
     }
 
     pub(super) fn lower_end(&mut self, end: Offset) {
@@ -135,7 +149,7 @@ impl Lane {
     /// Goes back to the position, within the current batch.
     pub(super) fn rewind(&mut self) {
         self.records = self.unread_records.clone();
-        self.records.skip_to(self.progress.position.max(self.first_wanted));
+        self.records.skip_to(self.progress.position);
     }
 
     /// Waits until the current batch has records. At its end it is never woken.
@@ -168,6 +182,9 @@ impl Lane {
         match ready!(self.reader.poll_next(&mut cx.task())) {
             Ok(Fetched { batches, last_stable_offset, .. }) => {
                 (self.queued, self.stable_end) = (batches.into(), Some(last_stable_offset));
+            }
+            Err(error) if self.may_vanish && error.root_kind() == client::ErrorKind::NotFound => {
+                (self.has_vanished, self.end) = (true, self.position());
             }
             Err(error) => {
                 let earliest = error.available_offsets().map(|available| available.start);

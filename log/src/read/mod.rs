@@ -9,15 +9,16 @@ mod range;
 mod reader;
 mod selector;
 mod stall;
+mod step;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use bounds::resolve_start;
 pub(crate) use decode::{KeyedValues, Values, WholeRecords};
 pub use lane::{Lane, Progress};
-use millstream_core::host::{Node, Run, TimeEffect, source_from_node};
-use millstream_core::{Error, ErrorKind, Source};
+use millstream_core::host::{Node, Run, TimeEffect};
+use millstream_core::{Error, ErrorKind};
+use millstream_protocol::{PartitionId, TopicPartition};
 pub use options::{ReadOptions, Start, Until};
 pub use reader::{Assignment, Decode, Reader, Status};
 pub(crate) use selector::Selector;
@@ -26,7 +27,7 @@ pub use stall::{STALL_NOTICE, STALL_REMINDER, explain_open_transactions};
 use crate::host::Hosted;
 use crate::{Cursor, Log};
 
-/// Tells an app what a source reads.
+/// What a source reads.
 pub struct TopicInput {
     log: Log,
     selector: Selector,
@@ -34,6 +35,10 @@ pub struct TopicInput {
 }
 
 impl TopicInput {
+    pub(crate) fn new(log: &Log, selector: &Selector, options: ReadOptions) -> Self {
+        Self { log: log.clone(), selector: selector.clone(), options }
+    }
+
     /// The topic and the start, unless the source asks for something that is the app's to decide.
     pub fn whole_topic(&self) -> Result<(Arc<str>, Start), Error> {
         let (name, options) = (self.selector.text(), &self.options);
@@ -50,70 +55,94 @@ impl TopicInput {
         Err(Error::new(ErrorKind::Invalid, format!("to read {name} in an app, {advice}")))
     }
 
-    fn assignment(&self, run: &Arc<Run>) -> Box<dyn Assignment> {
-        let (log, selector, options) =
-            (self.log.clone(), self.selector.clone(), self.options.clone());
+    /// The cursor that reading would begin at, now.
+    pub(crate) async fn starting_cursor(&self) -> Result<Cursor, Error> {
+        if let Some(problem) = self.problem() {
+            return Err(Error::new(ErrorKind::Invalid, problem));
+        }
+        let (client, start) = (self.log.client(), &self.options.start);
+        let partitions = self.checked_partitions().await?;
+        let starts = match &self.options.group {
+            Some(group) => group::resume_at(client, group, &partitions, start).await?,
+            None => resolve_start(client, &partitions, start).await?,
+        };
+        let mut cursor = Cursor::default();
+        for (at, offset) in starts {
+            cursor.set_in(self.selector.is_pattern().then_some(at.topic), at.partition.0, offset.0);
+        }
+        Ok(cursor)
+    }
+
+    /// Options for each partition. Bounds that move are fixed now, however late each one is read.
+    pub(crate) async fn split(&self) -> Result<Vec<(u32, ReadOptions)>, Error> {
+        let refuse = |problem| Err(Error::new(ErrorKind::Invalid, problem));
+        if self.selector.is_pattern() {
+            return refuse("`per_partition` reads one topic; name it, instead of a pattern");
+        }
+        if self.options.group.is_some() {
+            return refuse("a group has no source per partition; use `map_async_partitioned`");
+        }
+        let starts = self.starting_cursor().await?;
+        let place = |id| TopicPartition::new(self.selector.text().clone(), PartitionId(id));
+        let mut ends = bounds::Offsets::new();
+        if let Some(until @ Until::End) = &self.options.until {
+            let partitions: Vec<_> = starts.iter().map(|(id, _)| place(id)).collect();
+            ends = bounds::resolve_end(self.log.client(), &partitions, until).await?;
+        }
+        let for_partition = |(id, offset)| {
+            let mut options = self.options.clone().partitions([id]);
+            if options.start != Start::Beginning {
+                options.start = Start::Offset(offset);
+            }
+            options.until = ends.get(&place(id)).map(|end| Until::Offset(end.0)).or(options.until);
+            (id, options)
+        };
+        Ok(starts.iter().map(for_partition).collect())
+    }
+
+    /// Why it makes no sense, whatever the log holds.
+    fn problem(&self) -> Option<String> {
+        self.options.problem().map(str::to_owned).or_else(|| self.selector.problem(&self.options))
+    }
+
+    async fn partitions(&self) -> Result<Vec<TopicPartition>, Error> {
+        self.selector.partitions(self.log.client(), self.options.partitions.as_deref()).await
+    }
+
+    /// The partitions, unless the start or the end cannot be meant for them.
+    async fn checked_partitions(&self) -> Result<Vec<TopicPartition>, Error> {
+        let partitions = self.partitions().await?;
+        bounds::check(self.log.client(), &partitions, &self.options).await?;
+        Ok(partitions)
+    }
+
+    fn assignment(self: &Arc<Self>, run: &Arc<Run>) -> Box<dyn Assignment> {
         // A source made inside a closure is not one of the task's inputs.
         let of_task =
-            run.host::<Hosted>().and_then(|task| task.0.clone().assignment(selector.text()));
-        match (of_task, options.group.clone()) {
+            run.host::<Hosted>().and_then(|task| task.0.clone().assignment(self.selector.text()));
+        match (of_task, self.options.group.clone()) {
             (Some(assignment), _) => assignment,
-            (None, Some(name)) => Box::new(group::Group::new(log, selector, name, options, run)),
-            (None, None) => Box::new(range::Range::new(log, selector, options)),
+            (None, Some(name)) => Box::new(group::Group::new(self.clone(), name, run)),
+            (None, None) => Box::new(range::Range::new(self.clone())),
         }
     }
-}
 
-pub(crate) fn source<D: Decode>(
-    operator: &'static str,
-    log: &Log,
-    selector: &Selector,
-    options: ReadOptions,
-    decoder: impl Fn() -> D + Send + Sync + 'static,
-) -> Source<D::Out> {
-    let ReadOptions { ref group, ref partitions, at_most_once, commit_interval, .. } = options;
-    let (has_group, has_chosen) = (group.is_some(), partitions.is_some());
-    let chose_none = partitions.as_ref().is_some_and(Vec::is_empty);
-    let input = Arc::new(TopicInput { log: log.clone(), selector: selector.clone(), options });
-    let extension = input.clone();
-    let node = Node::new(operator, move |build| {
-        build.output(Reader::new(decoder(), input.assignment(build.run()), build.guard()));
-        Ok(())
-    })
-    .require(!chose_none, "choose at least one partition")
-    .require(!(has_group && has_chosen), "a group shares out the partitions, so none can be chosen")
-    .require(has_group || !at_most_once, "`at_most_once` needs a `group` to commit to")
-    .require(!commit_interval.is_zero(), "the commit interval must be more than zero")
-    .with_time(TimeEffect::Sets)
-    .with_extension(extension);
-    source_from_node(if has_group && !at_most_once { node.commits_offsets() } else { node })
-}
-
-pub(crate) async fn starting_cursor(
-    log: &Log,
-    selector: &Selector,
-    options: &ReadOptions,
-) -> Result<Cursor, Error> {
-    let partitions = selector.partitions(log.client(), options.partitions.as_deref()).await?;
-    bounds::check(log.client(), &partitions, options).await?;
-    let starts = match &options.group {
-        Some(group) => group::resume_at(log.client(), group, &partitions, &options.start).await?,
-        None => resolve_start(log.client(), &partitions, &options.start).await?,
-    };
-    let mut cursor = Cursor::default();
-    for (at, offset) in starts {
-        cursor.set_in(selector.is_pattern().then_some(at.topic), at.partition.0, offset.0);
+    /// The node of a source that emits what `decoder` makes of the records.
+    pub(crate) fn into_node<D: Decode>(
+        self,
+        operator: &'static str,
+        decoder: impl Fn() -> D + Send + Sync + 'static,
+    ) -> Node {
+        let commits = self.options.group.is_some() && !self.options.at_most_once;
+        let (problem, input) = (self.problem(), Arc::new(self));
+        let extension = input.clone();
+        let node = Node::new(operator, move |build| {
+            build.output(Reader::new(decoder(), input.assignment(build.run()), build.guard()));
+            Ok(())
+        })
+        .require(problem.is_none(), &problem.unwrap_or_default())
+        .with_time(TimeEffect::Sets)
+        .with_extension(extension);
+        if commits { node.commits_offsets() } else { node }
     }
-    Ok(cursor)
-}
-
-/// The ids of the partitions that `options` selects.
-pub(crate) async fn partition_ids(
-    log: &Log,
-    selector: &Selector,
-    options: &ReadOptions,
-) -> Result<Vec<u32>, Error> {
-    let partitions = selector.partitions(log.client(), options.partitions.as_deref()).await?;
-    let ids: BTreeSet<u32> = partitions.iter().map(|at| at.partition.0).collect();
-    Ok(ids.into_iter().collect())
 }

@@ -15,7 +15,7 @@ pub enum Start {
     Beginning,
     /// After the newest record, so that only new ones are read.
     End,
-    /// At this offset, in every partition.
+    /// At this offset, in every partition. A partition that is shorter is read from its end.
     Offset(u64),
     /// At a cursor. Partitions that it leaves out are read from their beginning.
     At(Cursor),
@@ -29,6 +29,16 @@ impl Start {
     /// Reads from here up to a bound, and completes.
     pub fn until(self, until: Until) -> ReadOptions {
         ReadOptions::new(self).until(until)
+    }
+
+    /// Reads only these partitions.
+    pub fn partitions(self, partitions: impl IntoIterator<Item = u32>) -> ReadOptions {
+        ReadOptions::new(self).partitions(partitions)
+    }
+
+    /// Skips what retention has deleted. See [`ReadOptions::skip_deleted`].
+    pub fn skip_deleted(self) -> ReadOptions {
+        ReadOptions::new(self).skip_deleted()
     }
 
     /// Reads as a member of a consumer group. See [`ReadOptions::group`].
@@ -56,8 +66,8 @@ pub enum Until {
 /// A [`Start`] with more to say. Only committed records are ever read.
 ///
 /// ```
-/// # use millstream_log::{ReadOptions, Start, Until};
-/// let tail_of_two = ReadOptions::new(Start::Last(10)).partitions([0, 1]).until(Until::End);
+/// # use millstream_log::{Start, Until};
+/// let tail_of_two = Start::Last(10).partitions([0, 1]).until(Until::End);
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
@@ -107,13 +117,17 @@ impl ReadOptions {
     /// An offset is committed once everything before it has reached the pipeline's sinks, so a
     /// crash can repeat records but never lose one. Operators that cannot keep that promise are
     /// refused by name. A kill switch's shutdown commits before the stream completes. A pattern is
-    /// matched once, on joining.
+    /// matched once, on joining. With [`until`](Self::until), a member completes once the whole
+    /// group has got to the bound.
     pub fn group(self, group: &str) -> Self {
         Self { group: Some(group.into()), ..self }
     }
 
     /// Has a group commit each record before emitting it, so that a crash can lose records but
     /// never repeat one. Every operator is allowed.
+    ///
+    /// It commits a fetch at a time. Unless the process dies, what was fetched but never emitted
+    /// is given back to the group.
     pub fn at_most_once(self) -> Self {
         Self { at_most_once: true, ..self }
     }
@@ -121,6 +135,24 @@ impl ReadOptions {
     /// How often a group commits while records flow. The default is one second.
     pub fn commit_interval(self, commit_interval: Duration) -> Self {
         Self { commit_interval, ..self }
+    }
+
+    /// The cursors at its start and its end.
+    pub(super) fn cursors(&self) -> impl Iterator<Item = &Cursor> {
+        let from = if let Start::At(cursor) = &self.start { Some(cursor) } else { None };
+        let until = if let Some(Until::At(cursor)) = &self.until { Some(cursor) } else { None };
+        from.into_iter().chain(until)
+    }
+
+    pub(super) fn problem(&self) -> Option<&'static str> {
+        Some(match (self.group.as_deref(), self.partitions.as_deref()) {
+            (_, Some([])) => "choose at least one partition",
+            (Some(""), _) => "a group needs a name",
+            (Some(_), Some(_)) => "a group shares out the partitions, so none can be chosen",
+            (None, _) if self.at_most_once => "`at_most_once` needs a `group` to commit to",
+            _ if self.commit_interval.is_zero() => "the commit interval must be more than zero",
+            _ => return None,
+        })
     }
 }
 

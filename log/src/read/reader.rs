@@ -36,6 +36,11 @@ pub trait Assignment: Send + 'static {
         let _ = record;
         Err(error)
     }
+
+    /// Notes where the lanes stand as the source stops, for whatever reason.
+    fn close(&mut self, lanes: &[Lane]) {
+        let _ = lanes;
+    }
 }
 
 /// Turns records into elements.
@@ -103,16 +108,17 @@ impl<D: Decode> Reader<D> {
         let mut stamp = Stamp { input: *input, offset: record.offset.0, ..Stamp::NONE };
         cx.stamp = stamp;
         let decode = || self.decoder.decode(&record, watermarks, &mut stamp);
-        let element = match self.guard.call(cx, decode)? {
-            Ok(element) => element,
-            Err(CodecError(Setback::Failed(cause))) => {
+        let element = match self.guard.call(cx, decode) {
+            Ok(Ok(element)) => element,
+            Err(panic) => self.guard.supervise(panic).map(|()| None)?,
+            Ok(Err(CodecError(Setback::Failed(cause)))) => {
                 let origin = cx.run().origin(&cx.stamp).expect("a lane has an input id");
                 let error = Error::new(ErrorKind::Codec, cause).with_origin(origin);
                 let unhandled = self.assignment.undecodable(&record, error);
-                unhandled.or_else(|error| self.guard.supervise(error))?;
+                unhandled.or_else(|error| self.guard.supervise(self.guard.blame(error)))?;
                 None
             }
-            Err(CodecError(Setback::Wait(wait))) => {
+            Ok(Err(CodecError(Setback::Wait(wait)))) => {
                 (self.codec_wait, self.in_run) = (Some(wait), false);
                 lane.rewind();
                 return Ok(None);
@@ -167,6 +173,12 @@ impl<D: Decode> Reader<D> {
             status => status,
         };
         Ok(Some(if status == Status::Finished { Event::Done } else { Event::Pending }))
+    }
+}
+
+impl<D> Drop for Reader<D> {
+    fn drop(&mut self) {
+        self.assignment.close(&self.lanes);
     }
 }
 

@@ -8,6 +8,7 @@ use millstream_protocol::TopicPartition;
 use wildmatch::WildMatch;
 
 use crate::client_error::from_client;
+use crate::{Cursor, ReadOptions};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Selector {
@@ -23,6 +24,33 @@ impl Selector {
 
     pub(crate) fn is_pattern(&self) -> bool {
         matches!(self, Self::Pattern(_))
+    }
+
+    /// Why it can select nothing, or cannot be what the cursors of `options` came from.
+    pub(super) fn problem(&self, options: &ReadOptions) -> Option<String> {
+        let mut topics = options.cursors().flat_map(Cursor::partitions).map(|(topic, _)| topic);
+        let pattern = match self {
+            Self::Pattern(pattern) => pattern,
+            Self::Name(name) => {
+                let named = topics.flatten().next()?;
+                return Some(format!(
+                    "the cursor names topic {named:.249}, so it is a pattern's; \
+                     to read {name} alone, give a cursor such as 0:4638,1:4102"
+                ));
+            }
+        };
+        let can_match = |c: char| c.is_ascii_alphanumeric() || "._-*?".contains(c);
+        if pattern.is_empty() || !pattern.chars().all(can_match) {
+            return Some(format!(
+                "no topic can match {pattern:?}: a pattern is a name with the wildcards * and ?, \
+                 not a regular expression"
+            ));
+        }
+        let matcher = WildMatch::new(pattern);
+        topics.find(|topic| topic.is_none_or(|topic| !matcher.matches(topic))).map(|stray| {
+            let named = stray.map_or("no topic".into(), |topic| format!("topic {topic:.249}"));
+            format!("the cursor names {named}, so it did not come from reading {pattern}")
+        })
     }
 
     /// The partitions that it selects now, or only the `chosen` ones.

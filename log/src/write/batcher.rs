@@ -24,6 +24,12 @@ pub trait Outlet: Send + 'static {
     /// Waits until there is room for more batches.
     fn poll_ready(&mut self, task: &mut Context<'_>) -> Poll<Result<Layout, Error>>;
 
+    /// Whether the topic now has more partitions than this.
+    fn has_outgrown(&self, partitions: u32) -> bool {
+        let _ = partitions;
+        false
+    }
+
     /// Takes a batch. Room is checked only now and then, so it cannot refuse.
     fn send(&mut self, partition: PartitionId, batch: BatchBuilder);
 
@@ -118,6 +124,7 @@ impl Batcher {
             self.hand_over();
             self.outlet.progress(task)?;
         }
+        self.has_room &= !self.outlet.has_outgrown(self.partitions());
         Ok(())
     }
 

@@ -106,6 +106,10 @@ impl<K: Send + 'static, V: Send + 'static> Stage for Sending<K, V> {
             };
             let layout = or_fail!(layout);
             if let Some((wait, ..)) = &mut self.waiting {
+                // A codec may ask again and again for a wait that is already over.
+                if !cx.spend() {
+                    return Event::Pending;
+                }
                 let Poll::Ready(ready) = wait.poll_unpin(&mut cx.task()) else {
                     return Event::Pending;
                 };
@@ -119,12 +123,13 @@ impl<K: Send + 'static, V: Send + 'static> Stage for Sending<K, V> {
                 None => next_element!(self.upstream, cx),
             };
             let guard = self.guard.clone();
-            match or_fail!(guard.call(cx, || self.send(&record, &cx.stamp, layout))) {
-                Ok(delivery) => return Event::Element(delivery),
-                Err(CodecError(Setback::Wait(wait))) => {
+            match guard.call(cx, || self.send(&record, &cx.stamp, layout)) {
+                Ok(Ok(delivery)) => return Event::Element(delivery),
+                Err(panic) => or_fail!(guard.supervise(panic)),
+                Ok(Err(CodecError(Setback::Wait(wait)))) => {
                     self.waiting = Some((wait, record, cx.stamp))
                 }
-                Err(CodecError(Setback::Failed(cause))) => {
+                Ok(Err(CodecError(Setback::Failed(cause)))) => {
                     or_fail!(guard.supervise(guard.locate(cx, &cx.stamp, write_error(cause))));
                 }
             }
@@ -132,6 +137,7 @@ impl<K: Send + 'static, V: Send + 'static> Stage for Sending<K, V> {
     }
 
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
+        self.outlet.progress(&mut cx.task())?;
         self.upstream.progress(cx)
     }
 }

@@ -15,6 +15,7 @@ use millstream_protocol::{PartitionId, TopicPartition};
 use super::batcher::{Layout, Outlet};
 use crate::Log;
 use crate::client_error::from_client;
+use crate::topic::DISCOVERY_INTERVAL;
 
 /// Kafka's default `max.message.bytes`, for a topic whose configs may not be read.
 const DEFAULT_MAX_BATCH_BYTES: usize = 1_048_588;
@@ -30,16 +31,25 @@ pub async fn open_for_writing(log: &Log, topic: &str) -> Result<Layout, Error> {
     Ok(Layout { partitions, max_batch_bytes: max_batch_bytes.unwrap_or(DEFAULT_MAX_BATCH_BYTES) })
 }
 
+/// The topic's number of partitions in a while, unless the log does not say.
+fn recount(log: Log, topic: Arc<str>) -> BoxFuture<'static, Option<u32>> {
+    let counting = async move {
+        tokio::time::sleep(DISCOVERY_INTERVAL).await;
+        Some(log.client().describe_topic(&topic).await.ok()?.partition_count())
+    };
+    counting.boxed()
+}
+
 enum State {
     Opening(BoxFuture<'static, Result<(Producer, Layout), Error>>),
     Open(Producer, Layout),
 }
 
 pub(super) struct ProducerOutlet {
-    /// Keeps an embedded log open.
-    _log: Log,
+    log: Log,
     topic: Arc<str>,
     state: State,
+    recounting: BoxFuture<'static, Option<u32>>,
     deliveries: VecDeque<Result<Delivery, Error>>,
 }
 
@@ -52,7 +62,8 @@ impl ProducerOutlet {
             Ok((opened.client().producer(config).await.map_err(from_client)?, layout))
         };
         Self {
-            _log: log,
+            recounting: recount(log.clone(), topic.clone()),
+            log,
             topic,
             state: State::Opening(opening.boxed()),
             deliveries: VecDeque::new(),
@@ -68,6 +79,14 @@ impl ProducerOutlet {
         let State::Open(producer, _) = &self.state else { unreachable!("it has been ready") };
         let partition = TopicPartition::new(self.topic.clone(), partition);
         producer.start_send_batch(&partition, batch).map_err(from_client)
+    }
+
+    fn poll_growth(&mut self, task: &mut Context<'_>) {
+        let State::Open(_, layout) = &mut self.state else { return };
+        while let Poll::Ready(count) = self.recounting.poll_unpin(task) {
+            layout.partitions = layout.partitions.max(count.unwrap_or(0));
+            self.recounting = recount(self.log.clone(), self.topic.clone());
+        }
     }
 
     fn poll_delivered(&mut self, task: &mut Context<'_>) -> Poll<Result<(), Error>> {
@@ -96,12 +115,17 @@ impl Outlet for ProducerOutlet {
         }
     }
 
+    fn has_outgrown(&self, partitions: u32) -> bool {
+        matches!(&self.state, State::Open(_, layout) if layout.partitions > partitions)
+    }
+
     fn send(&mut self, partition: PartitionId, batch: BatchBuilder) {
         self.deliveries.push_back(self.start_send(partition, batch));
     }
 
     /// Records gather only while earlier ones are in flight, so there is no linger to tune.
     fn progress(&mut self, task: &mut Context<'_>) -> Result<bool, Error> {
+        self.poll_growth(task);
         Ok(self.poll_delivered(task)?.is_ready())
     }
 

@@ -65,15 +65,16 @@ impl<E: Encode<In: 'static>> Writer<E> {
     #[inline]
     fn write(&mut self, element: E::Prepared, cx: &Cx) -> Result<(), Error> {
         let encode = || self.encoder.encode(&element, &cx.stamp, &mut self.batcher);
-        match self.guard.call(cx, encode)? {
-            Ok(()) => Ok(()),
-            Err(CodecError(Setback::Wait(wait))) => {
+        match self.guard.call(cx, encode) {
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(CodecError(Setback::Wait(wait)))) => {
                 self.waiting = Some(Waiting::Codec(wait, element, cx.stamp));
                 Ok(())
             }
-            Err(CodecError(Setback::Failed(cause))) => {
+            Ok(Err(CodecError(Setback::Failed(cause)))) => {
                 self.guard.supervise(self.guard.locate(cx, &cx.stamp, super::write_error(cause)))
             }
+            Err(panic) => self.guard.supervise(panic),
         }
     }
 
@@ -92,7 +93,10 @@ impl<E: Encode<In: 'static>> Writer<E> {
                 self.waiting = Some(waiting);
             }
             Waiting::Codec(mut wait, element, stamp) => {
-                if let Poll::Ready(ready) = wait.poll_unpin(&mut cx.task()) {
+                // A codec may ask again and again for a wait that is already over.
+                if cx.spend()
+                    && let Poll::Ready(ready) = wait.poll_unpin(&mut cx.task())
+                {
                     ready?;
                     cx.stamp = stamp;
                     return self.write(element, cx).map(|()| None);
@@ -122,8 +126,10 @@ impl<E: Encode<In: 'static>> Stage for Writer<E> {
             or_fail!(ready);
             match self.upstream.pull(cx) {
                 Event::Element(element) => {
-                    let prepared = or_fail!(self.guard.call(cx, || self.encoder.prepare(element)));
-                    or_fail!(self.write(prepared, cx));
+                    or_fail!(match self.guard.call(cx, || self.encoder.prepare(element)) {
+                        Ok(prepared) => self.write(prepared, cx),
+                        Err(panic) => self.guard.supervise(panic),
+                    });
                 }
                 Event::Watermark(watermark) => self.watermark = watermark,
                 Event::Barrier(barrier) => {
