@@ -11,6 +11,8 @@ use clap::Parser;
 use millstream::prelude::*;
 use tokio::net::TcpListener;
 
+const TOPIC: &str = "random-numbers";
+
 /// Writes random numbers to a topic, and replays them in a web page.
 #[derive(Parser)]
 #[command(name = "live-replay")]
@@ -31,8 +33,8 @@ async fn main() -> Result<(), Error> {
     })?;
 
     let log = Log::open(&log).await?;
-    log.ensure_topic(NewTopic::new("numbers").partitions(3)).await?;
-    let numbers: Topic<(), u32> = log.topic("numbers", Json).round_robin();
+    log.ensure_topic(NewTopic::new(TOPIC).partitions(3)).await?;
+    let numbers: Topic<(), u32> = log.topic(TOPIC, Json).round_robin();
 
     let stop = KillSwitch::new();
     let mut writing = Source::tick(Duration::from_millis(500))

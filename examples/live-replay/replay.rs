@@ -32,8 +32,11 @@ impl Request {
 /// The starting cursor, then each record with the cursor that resumes after it. A failure becomes
 /// the last message.
 pub(crate) async fn messages(numbers: &Topic<(), u32>, request: &Request) -> Source<Value> {
-    let messages = replay(numbers, request).await.unwrap_or_else(Source::failed);
-    messages.recover(|error| Some(json!({ "error": error.to_string() })))
+    let report = |error: &Error| json!({ "error": error.to_string() });
+    match replay(numbers, request).await {
+        Ok(messages) => messages.recover(move |error| Some(report(error))),
+        Err(error) => Source::single(report(&error)),
+    }
 }
 
 async fn replay(numbers: &Topic<(), u32>, request: &Request) -> Result<Source<Value>, Error> {
