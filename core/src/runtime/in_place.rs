@@ -60,7 +60,8 @@ impl<T: 'static> Stage for Fused<T> {
     fn pull(&mut self, cx: &mut Cx) -> Event<T> {
         loop {
             let (mut slot, mut current) = (Some(next_element!(self.upstream, cx)), 0);
-            let error = match catch_unwind(AssertUnwindSafe(|| self.apply(&mut slot, &mut current))) {
+            let error = match catch_unwind(AssertUnwindSafe(|| self.apply(&mut slot, &mut current)))
+            {
                 Ok(Ok(())) => match slot {
                     Some(element) => return Event::Element(element),
                     None => continue,

@@ -87,12 +87,7 @@ impl Broker {
         info: ConnectionInfo,
     ) -> impl Future<Output = io::Result<()>> + use<S> {
         let node = &self.0.node;
-        let served = node.tasks.until_stopped(net::serve(
-            stream,
-            self.connect(info),
-            node.config.network,
-            None,
-        ));
+        let served = node.tasks.until_stopped(net::serve(node, stream, info, None));
         async move { served.await.unwrap_or(Ok(())) }
     }
 
@@ -105,7 +100,8 @@ impl Broker {
     /// Accepts connections to `socket` as listener `name`, in the background, until the broker stops.
     pub fn serve_tcp(&self, name: impl Into<Arc<str>>, socket: TcpListener) {
         let node = &self.0.node;
-        node.tasks.spawn(net::accept(node.clone(), name.into(), socket));
+        let (tasks, accept) = (node.tasks.clone(), net::accept(node.clone(), name.into(), socket));
+        node.tasks.spawn(async move { tasks.until_draining(accept).await });
     }
 
     /// The sessions that have a group member or a transactional producer, also from before a restart.
@@ -142,13 +138,19 @@ impl Broker {
         done.ok().flatten().ok_or(Error::Stopped)?.map_err(Error::Coordinator)
     }
 
-    /// Closes every connection, does some of the maintenance that is due, and syncs and checkpoints
-    /// every open partition. Afterwards the broker never touches its directory again.
+    /// Answers the requests that it has read and closes every connection, does some of the
+    /// maintenance that is due, and syncs and checkpoints every open partition.
+    ///
+    /// Afterwards the broker never touches its directory again.
     pub async fn shutdown(&self) -> Result<(), Error> {
         let node = &self.0.node;
         let _one_at_a_time = self.0.shutting_down.lock().await;
         if node.tasks.is_stopped() {
             return Ok(());
+        }
+        let patience = node.config.network.drain_timeout;
+        if tokio::time::timeout(patience, node.tasks.drain()).await.is_err() {
+            tracing::warn!("closing connections that have not finished within {patience:?}");
         }
         node.tasks.stop();
         node.tasks.join().await;

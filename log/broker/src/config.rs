@@ -57,11 +57,14 @@ pub struct NetworkConfig {
     pub max_in_flight_requests: usize,
     /// The most bytes of unanswered requests on a connection, bar the last. Default 64 MiB.
     pub max_in_flight_bytes: usize,
-    /// The most TCP connections of all listeners. Further ones are closed. Default 10,000.
+    /// The most TCP connections of all listeners. Further ones are closed. By default, and at
+    /// most, as many as the limit on open files leaves room for.
     pub max_connections: usize,
     /// How long a TCP peer may neither send nor receive while the broker owes it nothing, or has
     /// something to send. Default 10 minutes.
     pub idle_timeout: Duration,
+    /// How long shutdown waits for connections to take their last responses. Default 5 seconds.
+    pub drain_timeout: Duration,
 }
 
 /// Settings of consumer groups.
@@ -127,8 +130,9 @@ impl Default for NetworkConfig {
             max_request_bytes: 100 * MIB,
             max_in_flight_requests: 64,
             max_in_flight_bytes: 64 * MIB,
-            max_connections: 10_000,
+            max_connections: i32::MAX as usize,
             idle_timeout: Duration::from_mins(10),
+            drain_timeout: Duration::from_secs(5),
         }
     }
 }

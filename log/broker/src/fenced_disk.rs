@@ -55,6 +55,10 @@ impl Disk for FencedDisk {
         self.0.read().as_ref()?.space(dir)
     }
 
+    fn spare_descriptors(&self) -> usize {
+        self.0.read().as_ref().map_or(0, |disk| disk.spare_descriptors())
+    }
+
     fn has_room(&self, dir: &Path, bytes: u64) -> bool {
         self.0.read().as_ref().is_none_or(|disk| disk.has_room(dir, bytes))
     }

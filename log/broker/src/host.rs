@@ -11,6 +11,9 @@ use crate::fenced_disk::FencedDisk;
 use crate::partition::SyncQueue;
 use crate::tasks::Tasks;
 
+/// Each may hold `max_decompressed_bytes`, and keeps a thread from disk work meanwhile.
+const MAX_LARGE_EXPANSIONS: usize = 2;
+
 pub(crate) struct Host {
     pub config: BrokerConfig,
     pub disk: Arc<FencedDisk>,
@@ -20,6 +23,7 @@ pub(crate) struct Host {
     /// An internal topic has closed a segment, which compaction should not leave lying.
     pub internal_segment_closed: Notify,
     io_threads: Arc<Semaphore>,
+    large_expansions: Semaphore,
 }
 
 impl Host {
@@ -33,11 +37,21 @@ impl Host {
             sync_queue: SyncQueue::new(threads),
             internal_segment_closed: Notify::new(),
             io_threads: Arc::new(Semaphore::new(threads)),
+            large_expansions: Semaphore::new(MAX_LARGE_EXPANSIONS),
         }
     }
 
     pub(crate) fn wall_ms(&self) -> i64 {
         self.config.clock.now().wall_ms
+    }
+
+    /// Runs `work`, which decompresses a batch that may be very large.
+    pub(crate) async fn expanding<R: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> R + Send + 'static,
+    ) -> R {
+        let _permit = self.large_expansions.acquire().await;
+        self.blocking(work).await
     }
 
     /// Runs `work` on one of a bounded number of threads that may block.

@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use millstream_cluster::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use millstream_storage::Disk;
 
 use crate::ConnectionInfo;
 use crate::catalog::Catalog;
@@ -35,7 +36,9 @@ impl Node {
             config.clock,
         );
         let transactions = TransactionCoordinator::new(shards, catalog.clone(), groups.clone());
-        let listeners = Listeners::new(config.network.max_connections);
+        // Connections that took every descriptor would fail other clients' reads and writes.
+        let listeners =
+            Listeners::new(config.network.max_connections.min(host.disk.spare_descriptors()));
         Self { host, catalog, groups, transactions, listeners }
     }
 

@@ -11,6 +11,8 @@ pub(crate) struct Tasks {
     runtime: Handle,
     stopped: CancellationToken,
     running: TaskTracker,
+    draining: CancellationToken,
+    connections: TaskTracker,
 }
 
 impl Tasks {
@@ -19,6 +21,8 @@ impl Tasks {
             runtime: Handle::current(),
             stopped: CancellationToken::new(),
             running: TaskTracker::new(),
+            draining: CancellationToken::new(),
+            connections: TaskTracker::new(),
         }
     }
 
@@ -49,6 +53,26 @@ impl Tasks {
     pub(crate) fn poll_once<F: Future + Unpin>(&self, work: &mut F) -> Option<F::Output> {
         let _in_runtime = self.runtime.enter();
         work.now_or_never()
+    }
+
+    /// Makes [`drain`](Self::drain) wait for the serving of a connection.
+    pub(crate) fn connection<F: Future>(
+        &self,
+        serve: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        self.connections.track_future(serve)
+    }
+
+    /// Waits for `event`, or gives `None` once the broker is about to stop.
+    pub(crate) async fn until_draining<F: Future>(&self, event: F) -> Option<F::Output> {
+        self.draining.run_until_cancelled(event).await
+    }
+
+    /// Has every connection answer what it has read, and close.
+    pub(crate) async fn drain(&self) {
+        self.draining.cancel();
+        self.connections.close();
+        self.connections.wait().await;
     }
 
     pub(crate) fn is_stopped(&self) -> bool {

@@ -9,8 +9,8 @@ use crate::config::{self, ConfigDef, ConfigKind, ConfigLayers, ConfigLevel, Conf
 use crate::metadata::config_records;
 use crate::topic_name::names_collide;
 use crate::{
-    ConfigScope, Metadata, MetadataRecord, Node, PartitionKey, PartitionState, Refusal, Topic,
-    check_topic_name, is_internal_topic,
+    ConfigScope, METADATA_TOPIC, Metadata, MetadataRecord, Node, PartitionKey, PartitionState,
+    Refusal, Topic, check_topic_name, is_internal_topic,
 };
 
 /// How many producer ids a broker takes at a time.
@@ -21,15 +21,15 @@ type Decision = Result<Vec<MetadataRecord>, Refusal>;
 /// How large the cluster's metadata may grow.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// The most partitions in one topic.
-    pub max_partitions_per_topic: usize,
+    /// The most partitions that a topic gains in one step.
+    pub max_new_partitions: usize,
     /// The most partitions in all topics together.
     pub max_partitions: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_partitions_per_topic: 10_000, max_partitions: 200_000 }
+        Self { max_new_partitions: 10_000, max_partitions: 200_000 }
     }
 }
 
@@ -106,6 +106,9 @@ impl Controller<'_> {
     pub fn create_topic(&self, topic: &NewTopic) -> Decision {
         let NewTopic { id, name, .. } = topic;
         check_topic_name(name)?;
+        if name == METADATA_TOPIC {
+            return Err(Refusal::new(ErrorCode::INVALID_REQUEST, format!("{name} is reserved")));
+        }
         if self.metadata.topic(name).is_some() {
             let message = format!("topic {name} already exists");
             return Err(Refusal::new(ErrorCode::TOPIC_ALREADY_EXISTS, message));
@@ -187,7 +190,11 @@ impl Controller<'_> {
         let mut seen = BTreeSet::new();
         let mut records = Vec::new();
         for ConfigChange { name, operation } in changes {
-            let def = ConfigDef::find(level, name)?;
+            let def = match (ConfigDef::find(level, name), operation) {
+                // It may be one that only Kafka has, and is not set here in any case.
+                (Err(_), ConfigOperation::Delete) => continue,
+                (found, _) => found?,
+            };
             if !seen.insert(name) {
                 let message = format!("config {name} is given more than once");
                 return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
@@ -236,20 +243,36 @@ impl Controller<'_> {
 
     /// Returns how many partitions a topic gains by growing from `current` to `total`.
     fn check_growth(&self, current: usize, total: i64) -> Result<usize, Refusal> {
-        let Limits { max_partitions_per_topic, max_partitions } = self.limits;
+        let Limits { max_new_partitions, max_partitions } = self.limits;
         let added = usize::try_from(total).unwrap_or(0).saturating_sub(current);
-        let message = if added == 0 && current == 0 {
-            format!("a topic needs at least 1 partition, not {total}")
+        let (invalid, too_many) = (ErrorCode::INVALID_PARTITIONS, ErrorCode::POLICY_VIOLATION);
+        let (code, message) = if added == 0 && current == 0 {
+            (invalid, format!("a topic needs at least 1 partition, not {total}"))
         } else if added == 0 {
-            format!("the topic has {current} partitions and can only gain more, not have {total}")
-        } else if current + added > max_partitions_per_topic {
-            format!("a topic has at most {max_partitions_per_topic} partitions, not {total}")
+            (
+                invalid,
+                format!(
+                    "the topic has {current} partitions and can only gain more, not have {total}"
+                ),
+            )
+        } else if added > max_new_partitions {
+            (
+                too_many,
+                format!(
+                    "a topic gains at most {max_new_partitions} partitions at a time, not {added}"
+                ),
+            )
         } else if self.metadata.partition_count() + added > max_partitions {
-            format!("{added} more partitions would pass the cluster's limit of {max_partitions}")
+            (
+                too_many,
+                format!(
+                    "{added} more partitions would pass the cluster's limit of {max_partitions}"
+                ),
+            )
         } else {
             return Ok(added);
         };
-        Err(Refusal::new(ErrorCode::INVALID_PARTITIONS, message))
+        Err(Refusal::new(code, message))
     }
 
     fn spread(&self, count: usize, replication_factor: i32) -> Result<Vec<Vec<NodeId>>, Refusal> {

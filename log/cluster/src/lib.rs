@@ -20,4 +20,6 @@ pub use controller::{ConfigChange, ConfigOperation, Controller, Limits, NewTopic
 pub use metadata::{Metadata, Node, PartitionKey, PartitionState, Topic};
 pub use record::{ClusterId, ConfigScope, MetadataRecord};
 pub use refusal::Refusal;
-pub use topic_name::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal_topic};
+pub use topic_name::{
+    METADATA_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal_topic,
+};

@@ -8,7 +8,7 @@ use crate::versioned::FormatError;
 use crate::*;
 
 fn controller(metadata: &Metadata) -> Controller<'_> {
-    let limits = Limits { max_partitions_per_topic: 10, max_partitions: 15 };
+    let limits = Limits { max_new_partitions: 10, max_partitions: 15 };
     Controller { metadata, defaults: ConfigLayers::default(), limits }
 }
 

@@ -4,6 +4,8 @@ use millstream_protocol::ErrorCode;
 
 use crate::Refusal;
 
+/// What Kafka's tools call the metadata log. It is no topic.
+pub const METADATA_TOPIC: &str = "__cluster_metadata";
 /// Where the group coordinator keeps groups and their offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// Where the transaction coordinator keeps transactions.

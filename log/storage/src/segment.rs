@@ -32,13 +32,15 @@ struct LazyIndex {
     unloaded: Option<Summary>,
     loaded: Index,
     used: bool,
+    /// What stopped the rebuilding of `unloaded`, with the index of the batches before it.
+    damage: Option<Box<(StorageError, Index)>>,
 }
 
 impl Segment {
     /// `loaded` indexes the batches after `unloaded`.
     pub(crate) fn new(file: SegmentFile, unloaded: Option<Summary>, loaded: Index) -> Arc<Self> {
         let unloaded = unloaded.filter(|summary| !summary.is_empty());
-        let index = Mutex::new(LazyIndex { unloaded, loaded, used: true });
+        let index = Mutex::new(LazyIndex { unloaded, loaded, used: true, damage: None });
         Arc::new(Self { file, index, loading: Mutex::new(()), retired: AtomicBool::new(false) })
     }
 
@@ -78,10 +80,21 @@ impl Segment {
         }
     }
 
+    /// Asks where batches are. That needs none of the later ones, so damage beyond does no harm.
+    pub(crate) fn locate<T>(&self, offset: Offset, query: impl Fn(&Index) -> T) -> Result<T> {
+        self.look_up(offset, &query).or_else(|error| match (&error, &self.index.lock().damage) {
+            (StorageError::Corrupt { .. }, Some(damage)) => Ok(query(&damage.1)),
+            _ => Err(error),
+        })
+    }
+
     fn load_index(&self) -> Result<()> {
         let _loading = self.loading.lock();
         let (unloaded, blank) = {
             let index = self.index.lock();
+            if let Some(damage) = &index.damage {
+                return Err(damage.0.clone());
+            }
             (index.unloaded, index.loaded.blank())
         };
         let Some(unloaded) = unloaded else { return Ok(()) };
@@ -103,6 +116,10 @@ impl Segment {
         };
         let unindexed = file.checkpoint.summary.end..summary.end;
         for batch in self.file.scan(unindexed.clone()) {
+            if let Err(error @ StorageError::Corrupt { .. }) = batch {
+                self.index.lock().damage = Some(Box::new((error.clone(), file.index)));
+                return Err(error);
+            }
             let (batch, time) = (batch?, summary.last_append_ms);
             file.checkpoint.advance(&batch, batch.as_marker(), time, &mut file.index);
         }
@@ -157,6 +174,7 @@ impl SegmentView {
         let mut index = self.segment.index.lock();
         if !std::mem::take(&mut index.used) && !self.summary.is_empty() {
             (index.unloaded, index.loaded) = (Some(self.summary), index.loaded.blank());
+            index.damage = None;
         }
     }
 

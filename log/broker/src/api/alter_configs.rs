@@ -1,36 +1,48 @@
 //! AlterConfigs: replaces all of a resource's configs.
 
-use millstream_cluster::{ConfigChange, ConfigOperation};
+use millstream_cluster::{ConfigChange, ConfigOperation, Refusal};
+use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
 
-use super::{Caller, describe_configs, wire};
+use super::wire::{self, Repeats};
+use super::{Caller, describe_configs};
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
     request: AlterConfigsRequest,
 ) -> AlterConfigsResponse {
-    let change = |AlterableConfig { name, value }| ConfigChange {
-        name,
-        operation: value.map_or(ConfigOperation::Delete, ConfigOperation::Set),
-    };
+    let repeats = Repeats::among(
+        request.resources.iter().map(|it| (it.resource_type, it.resource_name.clone())),
+    );
     let mut responses = Vec::new();
     for AlterConfigsResource { resource_type, resource_name, configs } in request.resources {
+        let resource = (resource_type, resource_name);
         let replaced = caller.node.catalog.change_unless(request.validate_only, |controller| {
-            let scope = describe_configs::scope(
-                caller,
-                controller.metadata,
-                resource_type,
-                &resource_name,
-            )?;
-            Ok((controller.replace_configs(scope, configs.into_iter().map(change).collect())?, ()))
+            repeats.check(&resource)?;
+            let changes = configs.into_iter().map(change).collect::<Result<_, _>>()?;
+            let scope =
+                describe_configs::scope(caller, controller.metadata, resource.0, &resource.1)?;
+            Ok((controller.replace_configs(scope, changes)?, ()))
         });
-        let (error_code, error_message) = wire::code_and_message(replaced.await);
-        responses.push(AlterConfigsResourceResponse {
-            error_code,
-            error_message,
-            resource_type,
-            resource_name,
-        });
+        let replaced = replaced.await;
+        responses.push(answer(resource, replaced));
     }
     AlterConfigsResponse { responses, ..Default::default() }
+}
+
+fn change(AlterableConfig { name, value }: AlterableConfig) -> Result<ConfigChange, Refusal> {
+    let null = || Refusal::new(ErrorCode::INVALID_REQUEST, "a value is null; leave the config out");
+    Ok(ConfigChange { name, operation: ConfigOperation::Set(value.ok_or_else(null)?) })
+}
+
+pub(super) fn answer(
+    (resource_type, resource_name): (i8, String),
+    altered: Result<(), Refusal>,
+) -> AlterConfigsResourceResponse {
+    let (mut error_code, error_message) = wire::code_and_message(altered);
+    // Kafka keeps this code for topics.
+    if error_code == ErrorCode::INVALID_CONFIG && resource_type == describe_configs::BROKER {
+        error_code = ErrorCode::INVALID_REQUEST;
+    }
+    AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
 }

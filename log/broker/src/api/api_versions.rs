@@ -8,7 +8,14 @@ use super::{Caller, DISPATCHED};
 /// Each feature with its level, which cannot be changed.
 const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
 
-pub(super) async fn handle(_: &Caller<'_>, _: ApiVersionsRequest) -> ApiVersionsResponse {
+pub(super) async fn handle(
+    caller: &Caller<'_>,
+    request: ApiVersionsRequest,
+) -> ApiVersionsResponse {
+    let software = [&*request.client_software_name, &request.client_software_version];
+    if caller.version >= 3 && !software.into_iter().all(is_valid_label) {
+        return refusal(ErrorCode::INVALID_REQUEST);
+    }
     // librdkafka stops compressing unless Produce is advertised from 0. Those are still refused.
     let produce = ApiVersion { min_version: 0, ..versions_of(ApiKey::Produce) };
     ApiVersionsResponse {
@@ -26,6 +33,12 @@ pub(super) async fn handle(_: &Caller<'_>, _: ApiVersionsRequest) -> ApiVersions
 pub(super) fn refusal(error_code: ErrorCode) -> ApiVersionsResponse {
     let api_keys = vec![versions_of(ApiKey::ApiVersions)];
     ApiVersionsResponse { error_code, api_keys, ..Default::default() }
+}
+
+fn is_valid_label(label: &str) -> bool {
+    !label.is_empty()
+        && label.trim_matches(['-', '.']) == label
+        && label.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'))
 }
 
 fn versions_of(api: ApiKey) -> ApiVersion {

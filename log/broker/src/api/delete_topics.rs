@@ -4,22 +4,24 @@ use millstream_cluster::Refusal;
 use millstream_protocol::messages::*;
 use millstream_protocol::{ErrorCode, TopicId};
 
-use super::{Caller, wire};
+use super::Caller;
+use super::wire::{self, Repeats};
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
     request: DeleteTopicsRequest,
 ) -> DeleteTopicsResponse {
     let by_name = |name| DeleteTopicState { name: Some(name), ..Default::default() };
-    let asked = match caller.version {
+    let asked: Vec<_> = match caller.version {
         ..6 => request.topic_names.into_iter().map(by_name).collect(),
         _ => request.topics,
     };
+    let key = |topic: &DeleteTopicState| (topic.name.clone(), topic.topic_id);
+    let repeats = Repeats::among(asked.iter().map(key));
     let mut responses = Vec::new();
-    for DeleteTopicState { mut name, mut topic_id } in
-        wire::distinct(asked, |it| (it.name.clone(), it.topic_id))
-    {
+    for DeleteTopicState { mut name, mut topic_id } in wire::distinct(asked, key) {
         let deleted = caller.node.catalog.change(|controller| {
+            repeats.check(&(name.clone(), topic_id))?;
             let metadata = controller.metadata;
             let id = match (&name, topic_id.is_nil()) {
                 (Some(name), true) => {

@@ -1,7 +1,7 @@
 //! DescribeConfigs: each value in force, and where it comes from.
 
 use millstream_cluster::config::{
-    CONFIGS, ConfigDef, ConfigKind, ConfigLayers, ConfigLevel, ConfigSource,
+    CONFIGS, ConfigDef, ConfigKind, ConfigLayers, ConfigLevel, ConfigSource, ConfigValue,
 };
 use millstream_cluster::{ConfigScope, Metadata, Refusal};
 use millstream_protocol::ErrorCode;
@@ -10,7 +10,7 @@ use millstream_protocol::messages::*;
 use super::{Caller, wire};
 
 const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub(super) const BROKER: i8 = 4;
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
@@ -71,18 +71,19 @@ fn describe(
     let entry = |def: &'static ConfigDef| {
         let name =
             def.name(level).filter(|name| keys.is_empty() || keys.iter().any(|key| key == name))?;
-        let set = layers.value(def);
         // As in Kafka, the cluster's description lists only what was set on it.
-        if scope == ConfigScope::Cluster && set.source != ConfigSource::Cluster {
-            return None;
-        }
-        let synonyms = layers.values(def).filter(|_| request.include_synonyms).map(|set| {
-            DescribeConfigsSynonym {
+        let is_shown = |set: &ConfigValue<'_>| {
+            scope != ConfigScope::Cluster || set.source == ConfigSource::Cluster
+        };
+        let set = Some(layers.value(def)).filter(is_shown)?;
+        let synonyms = layers
+            .values(def)
+            .filter(|set| request.include_synonyms && is_shown(set))
+            .map(|set| DescribeConfigsSynonym {
                 name: set.name.into(),
                 value: Some(set.value.into()),
                 source: set.source as i8,
-            }
-        });
+            });
         Some(DescribeConfigsResourceResult {
             name: name.into(),
             value: Some(set.value.into()),

@@ -1,5 +1,6 @@
 //! DescribeProducers: who has written to a partition, and whose transaction is open there.
 
+use millstream_cluster::check_topic_name;
 use millstream_protocol::messages::*;
 use millstream_storage::PartitionLog;
 
@@ -16,8 +17,11 @@ pub(super) async fn handle(
     {
         let mut partitions = Vec::new();
         for partition_index in wire::distinct(partition_indexes, |index| *index) {
-            let found =
-                async { view.partition(&name, partition_index)?.inspect(producers).await }.await;
+            let found = async {
+                check_topic_name(&name)?;
+                view.partition(&name, partition_index)?.inspect(producers).await
+            }
+            .await;
             let mut active_producers = Vec::new();
             let (error_code, error_message) =
                 wire::code_and_message(found.map(|it| active_producers = it));

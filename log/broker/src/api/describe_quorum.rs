@@ -1,12 +1,10 @@
 //! DescribeQuorum: the metadata log, which this node keeps alone.
 
+use millstream_cluster::METADATA_TOPIC;
 use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
 
 use super::Caller;
-
-/// The name that Kafka's tools ask for.
-const METADATA_TOPIC: &str = "__cluster_metadata";
 
 pub(super) async fn handle(
     caller: &Caller<'_>,

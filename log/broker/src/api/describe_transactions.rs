@@ -18,8 +18,12 @@ pub(super) async fn handle(
         let found = shard
             .run(|machine, _| machine.get(&transactional_id).map(|it| describe(&view, it)))
             .await;
+        let missing = match transactional_id.is_empty() {
+            true => ErrorCode::INVALID_REQUEST,
+            false => ErrorCode::TRANSACTIONAL_ID_NOT_FOUND,
+        };
         let described = found
-            .and_then(|found| found.ok_or(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND))
+            .and_then(|found| found.ok_or(missing))
             .unwrap_or_else(|error_code| DescribedTransaction { error_code, ..Default::default() });
         transaction_states.push(DescribedTransaction { transactional_id, ..described });
     }

@@ -14,6 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{Caller, wire};
 use crate::clock::duration;
 use crate::partition::{Partition, Read, ReadLimits};
+use crate::tasks::Tasks;
 
 /// The session epochs of a request that lists all its partitions.
 const FULL_FETCH_EPOCHS: [i32; 2] = [0, -1];
@@ -35,18 +36,23 @@ pub(super) async fn handle(caller: &Caller<'_>, request: FetchRequest) -> FetchR
         should_answer: false,
     };
     let view = caller.node.catalog.view();
-    let mut cursors = Vec::new();
+    let mut wanted = Vec::new();
     for topic in &request.topics {
-        for asked in &topic.partitions {
-            let partition = match caller.version {
-                ..13 => view.partition(&topic.topic, asked.partition),
-                _ => view.partition_by_id(TopicId(topic.topic_id), asked.partition),
-            };
-            cursors.push(fetch.begin(asked, partition).await);
-        }
+        wanted.extend(topic.partitions.iter().map(|asked| match caller.version {
+            ..13 => (asked, view.partition(&topic.topic, asked.partition)),
+            _ => (asked, view.partition_by_id(TopicId(topic.topic_id), asked.partition)),
+        }));
+    }
+    Partition::open_all(
+        wanted.iter().filter_map(|(_, partition)| partition.as_ref().ok().copied()).collect(),
+    )
+    .await;
+    let mut cursors = Vec::with_capacity(wanted.len());
+    for (asked, partition) in wanted {
+        cursors.push(fetch.begin(asked, partition).await);
     }
     if !fetch.has_enough(&request) {
-        fetch.wait_for_more(&request, &mut cursors, deadline).await;
+        fetch.wait_for_more(&request, &mut cursors, deadline, &caller.node.tasks).await;
     }
 
     let mut answers = cursors.into_iter().map(Cursor::into_answer);
@@ -104,10 +110,10 @@ impl Fetch {
         };
         let begun = async {
             let partition = partition?;
+            cursor.partition = Some(partition.clone());
             partition
                 .settings()
                 .check_leader_epoch(wire::leader_epoch(asked.current_leader_epoch))?;
-            cursor.partition = Some(partition.clone());
             if let Some(diverging) = divergence(partition, asked).await? {
                 // Reading nothing from there still fills in the partition's offsets.
                 cursor.next_offset = Offset(diverging.end_offset as u64);
@@ -176,6 +182,7 @@ impl Fetch {
                 partition_index,
                 error_code,
                 high_watermark: -1,
+                aborted_transactions: cursor.partition.is_none().then(Vec::new),
                 ..Default::default()
             };
         }
@@ -186,12 +193,15 @@ impl Fetch {
         request: &FetchRequest,
         cursors: &mut [Cursor],
         deadline: Instant,
+        tasks: &Tasks,
     ) {
         if Instant::now() >= deadline {
             return;
         }
         let mut moved: FuturesUnordered<_> = cursors.iter_mut().map(Cursor::moved).collect();
-        while let Ok(Some(cursor)) = timeout_at(deadline, moved.next()).await {
+        while let Some(Ok(Some(cursor))) =
+            tasks.until_draining(timeout_at(deadline, moved.next())).await
+        {
             self.read(cursor).await;
             if self.has_enough(request) {
                 break;

@@ -4,33 +4,30 @@ use millstream_cluster::{ConfigChange, ConfigOperation, Refusal};
 use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
 
-use super::{Caller, describe_configs, wire};
+use super::wire::Repeats;
+use super::{Caller, alter_configs, describe_configs};
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
+    let repeats = Repeats::among(
+        request.resources.iter().map(|it| (it.resource_type, it.resource_name.clone())),
+    );
     let mut responses = Vec::new();
     for IncrementalAlterConfigsResource { resource_type, resource_name, configs } in
         request.resources
     {
+        let resource = (resource_type, resource_name);
         let altered = caller.node.catalog.change_unless(request.validate_only, |controller| {
+            repeats.check(&resource)?;
             let changes = configs.into_iter().map(change).collect::<Result<Vec<_>, _>>()?;
-            let scope = describe_configs::scope(
-                caller,
-                controller.metadata,
-                resource_type,
-                &resource_name,
-            )?;
+            let scope =
+                describe_configs::scope(caller, controller.metadata, resource.0, &resource.1)?;
             Ok((controller.alter_configs(scope, &changes)?, ()))
         });
-        let (error_code, error_message) = wire::code_and_message(altered.await);
-        responses.push(AlterConfigsResourceResponse {
-            error_code,
-            error_message,
-            resource_type,
-            resource_name,
-        });
+        let altered = altered.await;
+        responses.push(alter_configs::answer(resource, altered));
     }
     IncrementalAlterConfigsResponse { responses, ..Default::default() }
 }

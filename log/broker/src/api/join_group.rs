@@ -53,6 +53,8 @@ async fn join(
     };
     let shard = caller.node.groups.shard_for(group_id);
     let reply = shard.ask(|groups, ticket, out| groups.join(group_id, join, ticket, out));
-    let Reply::Join(response) = reply.await? else { unreachable!("a join is answered as one") };
+    let Reply::Join(response) = caller.until_draining(reply).await? else {
+        unreachable!("a join is answered as one")
+    };
     Ok(response)
 }

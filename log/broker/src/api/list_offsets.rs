@@ -7,7 +7,7 @@ use millstream_storage::TimedOffset;
 
 use super::Caller;
 use super::wire::{self, Repeats};
-use crate::partition::OffsetQuery;
+use crate::partition::{OffsetQuery, Partition};
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
@@ -20,11 +20,16 @@ pub(super) async fn handle(
             topic.partitions.iter().map(|asked| (topic.name.as_str(), asked.partition_index)),
         );
     }
+    let view = caller.node.catalog.view();
+    Partition::open_all(
+        named.iter().filter_map(|&(name, index)| view.partition(name, index).ok()).collect(),
+    )
+    .await;
     let repeats = Repeats::among(named);
     let mut topics = Vec::new();
     for ListOffsetsTopic { name, partitions: asked } in &request.topics {
         let mut partitions = Vec::new();
-        for asked in asked {
+        for asked in wire::distinct(asked.iter().collect(), |it| it.partition_index) {
             let mut answer = ListOffsetsPartitionResponse {
                 partition_index: asked.partition_index,
                 ..Default::default()

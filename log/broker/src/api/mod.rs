@@ -58,6 +58,20 @@ pub(crate) struct Caller<'a> {
     pub client_id: Arc<str>,
 }
 
+impl Caller<'_> {
+    /// Waits for other members of a group, who cannot come once the broker is about to stop.
+    async fn until_draining<T>(
+        &self,
+        reply: impl Future<Output = Result<T, ErrorCode>>,
+    ) -> Result<T, ErrorCode> {
+        self.node
+            .tasks
+            .until_draining(reply)
+            .await
+            .unwrap_or(Err(ErrorCode::COORDINATOR_NOT_AVAILABLE))
+    }
+}
+
 /// Declares the handlers and the list of advertised APIs together, so that they cannot differ.
 macro_rules! handlers {
     ($($api:ident => $handler:ident,)*) => {

@@ -12,7 +12,7 @@ pub(super) async fn handle(caller: &Caller<'_>, request: SyncGroupRequest) -> Sy
         });
         Ok(())
     });
-    match reply.await {
+    match caller.until_draining(reply).await {
         Ok(Reply::Sync(response)) => response,
         Ok(Reply::Join(_)) => unreachable!("a sync is answered as one"),
         Err(error_code) => SyncGroupResponse { error_code, ..Default::default() },

@@ -34,7 +34,9 @@ async fn commit(
     let transactions = &caller.node.transactions;
     let producer = wire::producer(request.producer_id, request.producer_epoch)?;
     let shard = caller.node.groups.shard_for(group_id);
-    transactions.enrol(transactional_id, producer, &[shard.key()], caller.version >= 5).await?;
+    let enrolled =
+        transactions.enrol(transactional_id, producer, &[shard.key()], caller.version >= 5).await;
+    enrolled.map_err(|code| wire::abortable(code, caller.version >= 4))?;
     let claim = Claim {
         member_id: &request.member_id,
         instance_id: request.group_instance_id.as_deref(),

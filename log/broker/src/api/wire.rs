@@ -46,6 +46,14 @@ pub(super) fn fencing(code: ErrorCode, knows_fenced: bool) -> ErrorCode {
     }
 }
 
+/// A write outside the transaction need not be fatal to a producer that knows how to be told so.
+pub(super) fn abortable(code: ErrorCode, knows_abortable: bool) -> ErrorCode {
+    match code {
+        ErrorCode::INVALID_TXN_STATE if knows_abortable => ErrorCode::TRANSACTION_ABORTABLE,
+        code => code,
+    }
+}
+
 pub(super) fn group_id(id: &str) -> Result<&str, ErrorCode> {
     if id.is_empty() { Err(ErrorCode::INVALID_GROUP_ID) } else { Ok(id) }
 }

@@ -20,6 +20,8 @@ use crate::partition::{Commit, Partition, Urgency};
 const UNAVAILABLE: ErrorCode = ErrorCode::COORDINATOR_NOT_AVAILABLE;
 /// The most that one request may add to an internal topic.
 const MAX_BATCH_BYTES: usize = 64 << 20;
+/// A handler cannot wait for a new segment, so one is begun when there is less room than this.
+const USUAL_BATCH_BYTES: usize = 16 << 10;
 
 pub(crate) struct Shard<M: Machine> {
     partition: Arc<Partition>,
@@ -72,7 +74,7 @@ impl<M: Machine> Shard<M> {
         urgency: Urgency,
         handler: impl FnOnce(&mut M, &mut Effects<M>) -> R,
     ) -> Result<(R, Commit), ErrorCode> {
-        self.load().await?;
+        self.get_ready().await?;
         self.with_loaded(|loaded| {
             Ok((self.step(loaded, urgency, handler)?, loaded.last_write.clone()))
         })
@@ -83,7 +85,7 @@ impl<M: Machine> Shard<M> {
         &self,
         handler: impl FnOnce(&mut M, Ticket, &mut Effects<M>) -> Result<(), ErrorCode>,
     ) -> Result<M::Reply, ErrorCode> {
-        self.load().await?;
+        self.get_ready().await?;
         let (sender, receiver) = oneshot::channel();
         self.with_loaded(|loaded| {
             let ticket = Ticket(loaded.next_ticket);
@@ -185,6 +187,11 @@ impl<M: Machine> Shard<M> {
             loaded.last_write = commit;
         }
         Ok(through)
+    }
+
+    async fn get_ready(&self) -> Result<(), ErrorCode> {
+        self.partition.make_room_if_used(USUAL_BATCH_BYTES).await;
+        self.load().await
     }
 
     async fn load(&self) -> Result<(), ErrorCode> {

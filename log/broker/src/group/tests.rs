@@ -201,9 +201,12 @@ impl Scenario {
             committed_ms: 0,
             expires: true,
         };
-        self.step(|groups, out| {
-            groups.commit("g", claim, producer.map(ProducerId), [(PARTITION, offset)].into(), out)
-        })
+        let committer = match producer {
+            Some(id) => Committer::Transaction(ProducerId(id)),
+            None => Committer::Consumer { knows_epochs: false },
+        };
+        let offsets = [(PARTITION, offset)].into();
+        self.step(|groups, out| groups.commit("g", claim, committer, offsets, out))
     }
 
     fn offset(&self) -> Option<i64> {

@@ -1,6 +1,8 @@
 //! Serves one byte stream: reads requests, and writes their responses in the same order.
 
 use std::io::{self, ErrorKind};
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
@@ -10,7 +12,8 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWrite
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tower::Service;
 
-use crate::{Connection, NetworkConfig, api};
+use crate::node::Node;
+use crate::{Connection, ConnectionInfo, NetworkConfig, api};
 
 /// Memory beyond this is claimed only as a request's bytes arrive, not as its size promises.
 const MAX_ADVANCE_ALLOCATION_BYTES: usize = 2 << 20;
@@ -22,21 +25,36 @@ struct InFlight<'a> {
     _budget: SemaphorePermit<'a>,
 }
 
-/// Serves `stream` until its peer closes it or breaks a rule.
-pub(crate) async fn serve(
-    stream: impl AsyncRead + AsyncWrite,
-    connection: Connection,
-    limits: NetworkConfig,
+/// Serves `stream` until its peer closes it or breaks a rule, or the broker drains.
+pub(crate) fn serve<S: AsyncRead + AsyncWrite>(
+    node: &Arc<Node>,
+    stream: S,
+    info: ConnectionInfo,
     idle_timeout: Option<Duration>,
-) -> io::Result<()> {
-    let (reader, writer) = tokio::io::split(stream);
-    let budget = Semaphore::new(budget_bytes(&limits) as usize);
-    let (sender, receiver) = mpsc::channel(limits.max_in_flight_requests.max(1));
-    tokio::select! {
-        biased;
-        ended = read_requests(reader, connection, &limits, &budget, sender) => ended,
-        ended = write_responses(writer, receiver, idle_timeout) => ended,
-    }
+) -> impl Future<Output = io::Result<()>> + use<S> {
+    let (tasks, limits) = (node.tasks.clone(), node.config.network);
+    let connection = Connection::new(node.clone(), info);
+    node.tasks.connection(async move {
+        let (mut reader, mut writer) = tokio::io::split(stream);
+        let budget = Semaphore::new(budget_bytes(&limits) as usize);
+        let (sender, receiver) = mpsc::channel(limits.max_in_flight_requests.max(1));
+        {
+            let reading = read_requests(&mut reader, connection, &limits, &budget, sender);
+            let mut writing = pin!(write_responses(&mut writer, receiver, idle_timeout));
+            tokio::select! {
+                biased;
+                ended = tasks.until_draining(reading) => if let Some(ended) = ended { return ended },
+                ended = &mut writing => return ended,
+            }
+            writing.await?;
+        }
+        writer.shutdown().await?;
+        // Closing with requests unread resets the connection, which discards responses on their way.
+        if reader.read_u8().now_or_never().is_some() {
+            tokio::io::copy(&mut reader, &mut tokio::io::sink()).await?;
+        }
+        Ok(())
+    })
 }
 
 fn budget_bytes(limits: &NetworkConfig) -> u32 {

@@ -10,8 +10,8 @@ use parking_lot::RwLock;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
+use crate::ConnectionInfo;
 use crate::node::Node;
-use crate::{Connection, ConnectionInfo};
 
 /// Accepting fails when file descriptors run out, and would fail again at once.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
@@ -33,13 +33,14 @@ impl From<SocketAddr> for Endpoint {
 
 pub(crate) struct Listeners {
     advertised: RwLock<BTreeMap<Arc<str>, Endpoint>>,
+    max_connections: usize,
     connection_slots: Arc<Semaphore>,
 }
 
 impl Listeners {
     pub(crate) fn new(max_connections: usize) -> Self {
         let slots = Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS));
-        Self { advertised: RwLock::default(), connection_slots: Arc::new(slots) }
+        Self { advertised: RwLock::default(), max_connections, connection_slots: Arc::new(slots) }
     }
 
     pub(crate) fn advertise(&self, name: Arc<str>, endpoint: Endpoint) {
@@ -58,7 +59,7 @@ pub(crate) async fn accept(node: Arc<Node>, name: Arc<str>, socket: TcpListener)
     if let Ok(address) = socket.local_addr() {
         node.listeners.advertised.write().entry(name.clone()).or_insert(address.into());
     }
-    let limits = node.config.network;
+    let idle_timeout = Some(node.config.network.idle_timeout);
     loop {
         let (stream, peer) = match socket.accept().await {
             Ok(accepted) => accepted,
@@ -69,18 +70,19 @@ pub(crate) async fn accept(node: Arc<Node>, name: Arc<str>, socket: TcpListener)
             }
         };
         let Ok(slot) = node.listeners.connection_slots.clone().try_acquire_owned() else {
-            tracing::warn!(%peer, "refusing a connection past the limit of {}", limits.max_connections);
+            let (limit, fix) =
+                (node.listeners.max_connections, "raise max.connections or ulimit -n");
+            tracing::warn!(%peer, "refusing a connection past the limit of {limit}; {fix}");
             continue;
         };
         // Kafka's tools expect a member's host in Java's notation.
         let info = ConnectionInfo::new(name.clone(), format!("/{}", peer.ip()));
-        let connection = Connection::new(node.clone(), info);
+        if let Err(error) = stream.set_nodelay(true) {
+            tracing::debug!(%peer, "responses may be delayed: {error}");
+        }
+        let served = super::serve(&node, stream, info, idle_timeout);
         node.tasks.spawn(async move {
             let _slot = slot;
-            let served = async {
-                stream.set_nodelay(true)?;
-                super::serve(stream, connection, limits, Some(limits.idle_timeout)).await
-            };
             match served.await {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::Unsupported) =>

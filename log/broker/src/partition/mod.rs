@@ -4,6 +4,7 @@
 //! caller's thread under a short lock; whatever waits for the disk runs without it.
 
 mod read;
+mod room;
 mod settings;
 mod sync;
 mod upkeep;
@@ -11,12 +12,14 @@ mod upkeep;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures::future::join_all;
 use millstream_cluster::{PartitionKey, Refusal, is_internal_topic};
 use millstream_protocol::batch::{Batch, Marker};
 use millstream_protocol::{ErrorCode, Offset, ProducerEpoch, ProducerId, TopicPartition};
 use millstream_storage::{PartitionLog, StorageError};
 use parking_lot::Mutex;
 pub(crate) use read::{OffsetQuery, Read, ReadLimits, for_each_record};
+use room::LongHolds;
 pub(crate) use settings::Settings;
 use sync::Syncing;
 pub(crate) use sync::{Commit, SyncQueue};
@@ -54,6 +57,7 @@ pub(crate) struct Partition {
     topic_dir: Arc<PathBuf>,
     settings: Mutex<Arc<Settings>>,
     state: Mutex<State>,
+    long_holds: LongHolds,
     /// The disk of the latest opening. Blocking threads hold this to open or close the log.
     opening: Mutex<Option<Arc<FencedDisk>>>,
     /// Held by the blocking thread that compacts.
@@ -111,6 +115,7 @@ impl Partition {
             topic_dir,
             settings: Mutex::new(settings),
             state: Mutex::new(State::Unopened),
+            long_holds: LongHolds::default(),
             opening: Mutex::default(),
             compacting: Mutex::default(),
         }
@@ -149,11 +154,18 @@ impl Partition {
 
     /// Opens the log on first use, and recovers it after a failure.
     pub(crate) async fn open(self: &Arc<Self>) -> Result<(), Refusal> {
+        self.long_holds.until_none().await;
         if self.is_open()? {
             return Ok(());
         }
         let partition = self.clone();
         self.host.blocking(move || partition.open_blocking()).await
+    }
+
+    /// Recovers side by side those that a request is about to use in turn, and fail on if need be.
+    pub(crate) async fn open_all(mut partitions: Vec<&Arc<Self>>) {
+        partitions.retain(|it| !it.long_holds.any() && it.is_open() == Ok(false));
+        join_all(partitions.into_iter().map(Self::open)).await;
     }
 
     fn is_open(&self) -> Result<bool, Refusal> {
@@ -280,8 +292,9 @@ impl Partition {
         epoch: ProducerEpoch,
         marker: Marker,
     ) -> Result<(), Refusal> {
-        self.open().await?;
         let batch = Batch::marker(id, epoch, marker, self.host.wall_ms());
+        self.make_room(batch.size_bytes()).await;
+        self.open().await?;
         let commit = self.append(&batch, Urgency::Later, || Ok(()))?.commit;
         self.flush().await?;
         commit.confirm()

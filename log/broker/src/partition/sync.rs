@@ -120,6 +120,7 @@ impl Partition {
 
     /// Makes every append and trim so far durable, whatever the topic's settings.
     pub(crate) async fn flush(self: &Arc<Self>) -> Result<(), Refusal> {
+        self.long_holds.until_none().await;
         let awaited = self.with_log(|open| {
             Ok(open.log.needs_sync().then(|| {
                 self.request_sync(open);

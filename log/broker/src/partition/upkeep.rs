@@ -26,7 +26,7 @@ impl Partition {
         self.open_blocking()?;
         let _compacting = self.compacting.lock();
         let now_ms = self.host.wall_ms();
-        let (plan, same_opening) = self.with_log(|open| {
+        let (plan, same_opening) = self.with_log_at_length(|open| {
             open.log.maintain(open.high_watermark(), now_ms).map_err(refusal)?;
             open.advance_high_watermark();
             let last_stable_offset = open.log.last_stable_offset(open.high_watermark());
@@ -38,12 +38,11 @@ impl Partition {
         })?;
         let Some(plan) = plan else { return Ok(true) };
         let outcome = plan.run(&keep_going);
-        self.with_log(|open| {
+        self.with_log_at_length(|open| {
             if same_opening.has_changed().is_err() {
                 return Ok(true);
             }
             let compacted = open.log.finish_compaction(outcome).map_err(refusal)?;
-            open.advance_high_watermark();
             tracing::debug!(?compacted, "compaction of {} ended", self.name);
             Ok(compacted.is_some() || keep_going())
         })

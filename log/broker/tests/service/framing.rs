@@ -3,56 +3,32 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
 use millstream_protocol::messages::*;
-use millstream_protocol::{ApiKey, ApiRequest, Call, ErrorCode, Response};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, DuplexStream};
-use tokio::net::{TcpListener, TcpStream};
+use millstream_protocol::{ApiKey, ErrorCode};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 
 use crate::harness::{Harness, config, info};
 use crate::requests::*;
+use crate::socket::{frame, listen, receive};
 
 fn attach(harness: &Harness) -> (DuplexStream, JoinHandle<io::Result<()>>) {
     let (ours, theirs) = tokio::io::duplex(64 << 10);
     (ours, tokio::spawn(harness.broker.serve_connection(theirs, info())))
 }
 
-fn frame(correlation_id: i32, version: i16, request: impl ApiRequest) -> Vec<u8> {
-    let mut frame = Call { version, client_id: "test".into(), request: request.into() }
-        .encode(correlation_id)
-        .unwrap();
-    frame.copy_to_bytes(frame.remaining()).to_vec()
-}
-
-async fn receive(
-    stream: &mut (impl AsyncRead + Unpin),
-    api_key: ApiKey,
-    version: i16,
-) -> (i32, Response) {
-    let mut frame = vec![0; stream.read_i32().await.unwrap() as usize];
-    stream.read_exact(&mut frame).await.unwrap();
-    Response::decode(api_key, version, Bytes::from(frame)).unwrap()
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_client_from_the_future_is_told_which_versions_to_use() {
     let harness = Harness::start().await;
     let (mut stream, _served) = attach(&harness);
-    let requests =
-        [frame(1, 99, ApiVersionsRequest::default()), frame(2, 4, ApiVersionsRequest::default())];
+    let requests = [frame(1, 99, api_versions("test")), frame(2, 4, api_versions("test"))];
     stream.write_all(&requests.concat()).await.unwrap();
 
-    let (1, Response::ApiVersions(refusal)) = receive(&mut stream, ApiKey::ApiVersions, 0).await
-    else {
-        panic!()
-    };
+    let Some((1, refusal)) = receive::<ApiVersionsRequest>(&mut stream, 0).await else { panic!() };
     assert_eq!(refusal.error_code, ErrorCode::UNSUPPORTED_VERSION);
     assert_eq!(refusal.api_keys, [ApiVersion { api_key: 18, min_version: 0, max_version: 4 }]);
-    let (2, Response::ApiVersions(served)) = receive(&mut stream, ApiKey::ApiVersions, 4).await
-    else {
-        panic!()
-    };
+    let Some((2, served)) = receive::<ApiVersionsRequest>(&mut stream, 4).await else { panic!() };
     assert_eq!(served.api_keys[0], ApiVersion { api_key: 0, min_version: 0, max_version: 13 });
     assert!(
         served.api_keys.iter().map(|api| api.api_key).eq(ApiKey::ALL.iter().map(|it| it.code()))
@@ -74,10 +50,12 @@ async fn pipelined_responses_keep_their_order_and_skip_unacknowledged_produces()
         .await
         .unwrap();
     for expected in [2, 3] {
-        assert_eq!(receive(&mut stream, ApiKey::Produce, PLAIN_PRODUCE).await.0, expected);
+        assert_eq!(
+            receive::<ProduceRequest>(&mut stream, PLAIN_PRODUCE).await.unwrap().0,
+            expected
+        );
     }
-    let (4, Response::Fetch(fetched)) = receive(&mut stream, ApiKey::Fetch, FETCH_BY_NAME).await
-    else {
+    let Some((4, fetched)) = receive::<FetchRequest>(&mut stream, FETCH_BY_NAME).await else {
         panic!()
     };
     assert_eq!(consume(&fetched.responses[0].partitions[0]).0.len(), 3);
@@ -156,15 +134,11 @@ async fn tcp_connections_are_limited_in_number_and_in_idleness() {
     let mut config = config();
     (config.network.max_connections, config.network.idle_timeout) = (1, Duration::from_hours(1));
     let harness = Harness::open(config, Default::default()).await;
-    let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = socket.local_addr().unwrap();
-    harness.broker.serve_tcp("plaintext", socket);
+    let address = listen(&harness.broker).await;
 
     let mut first = TcpStream::connect(address).await.unwrap();
     first.write_all(&frame(1, 12, MetadataRequest::default())).await.unwrap();
-    let (_, Response::Metadata(metadata)) = receive(&mut first, ApiKey::Metadata, 12).await else {
-        panic!()
-    };
+    let Some((_, metadata)) = receive::<MetadataRequest>(&mut first, 12).await else { panic!() };
     assert_eq!(metadata.brokers[0].port, address.port().into());
     let mut second = TcpStream::connect(address).await.unwrap();
     assert_eq!(second.read(&mut [0]).await.unwrap(), 0);

@@ -3,6 +3,7 @@
 mod admin;
 mod consumer_groups;
 mod crashes;
+mod differential;
 mod durability;
 mod fetching;
 mod framing;
@@ -12,4 +13,5 @@ mod harness;
 mod maintenance;
 mod producing;
 mod requests;
+mod socket;
 mod transactions;

@@ -119,6 +119,13 @@ pub(crate) fn join_request(member_id: &str, instance_id: Option<&str>) -> JoinGr
     }
 }
 
+pub(crate) fn api_versions(software: &str) -> ApiVersionsRequest {
+    ApiVersionsRequest {
+        client_software_name: software.into(),
+        client_software_version: "1.0".into(),
+    }
+}
+
 pub(crate) fn ok(code: ErrorCode) -> Result<(), ErrorCode> {
     if code.is_ok() { Ok(()) } else { Err(code) }
 }

@@ -5,7 +5,7 @@ use super::Compression;
 /// Why bytes are not a usable batch.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
-    /// The bytes end before the batch does. Kafka answers `CORRUPT_MESSAGE`.
+    /// The bytes end before the batch does. Kafka answers `INVALID_RECORD`.
     #[error("the record batch is cut off: it needs {needed} bytes and has {available}")]
     Truncated {
         /// The size that the batch claims.
@@ -13,7 +13,7 @@ pub enum BatchError {
         /// The bytes that are there.
         available: usize,
     },
-    /// The batch is in a format older or newer than magic 2. Kafka answers `INVALID_RECORD`.
+    /// The batch is in a format older or newer than magic 2.
     #[error("record format {0} is not supported; use a client that writes format 2 (Kafka 0.11+)")]
     UnsupportedMagic(u8),
     /// A header field is impossible. Kafka answers `CORRUPT_MESSAGE`.

@@ -80,12 +80,17 @@ impl Batch {
     /// numbered from 0 without gaps, and as many as the header says.
     ///
     /// Some clients leave the header's latest timestamp unset. Searches by time rely on it, so it
-    /// is corrected here, as Kafka does; only then is the batch copied.
+    /// is corrected here, as Kafka does, and so is a claim to have the broker's time. Only then is
+    /// the batch copied.
     pub fn validate_records(
         &mut self,
         max_decompressed_bytes: usize,
     ) -> Result<RecordsSummary, BatchError> {
         self.validate_produced_header().map_err(BatchError::Invalid)?;
+        if self.has_log_append_time() {
+            *self = self
+                .with_header(BatchHeader { flags: self.flags & !LOG_APPEND_TIME, ..self.header });
+        }
         let mut summary = RecordsSummary { first_without_key: None, min_timestamp: i64::MAX };
         let mut max_timestamp = i64::MIN;
         let mut records = self.records(max_decompressed_bytes)?;

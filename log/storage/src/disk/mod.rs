@@ -68,6 +68,11 @@ pub trait Disk: Debug + Send + Sync + 'static {
     fn space(&self, _dir: &Path) -> Option<Space> {
         None
     }
+
+    /// How many file descriptors the rest of the process can take without starving this disk.
+    fn spare_descriptors(&self) -> usize {
+        usize::MAX
+    }
 }
 
 /// The size of a file system.

@@ -49,7 +49,7 @@ impl OpenFile {
 
 #[derive(Debug)]
 pub(super) struct OpenFiles {
-    limit: usize,
+    pub(super) limit: usize,
     table: Mutex<Table>,
 }
 

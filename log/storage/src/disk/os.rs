@@ -14,8 +14,10 @@ use super::open_files::OpenFiles;
 use super::{Disk, Space, parent_of};
 
 /// By default, files take at most this share of the process's descriptors.
-const DESCRIPTOR_SHARE: u64 = 4;
-const MAX_DEFAULT_OPEN_FILES: u64 = 16_384;
+const DESCRIPTOR_SHARE: usize = 4;
+const MAX_DEFAULT_OPEN_FILES: usize = 16_384;
+/// For directories, locks, listeners and the files that calls hold beyond the cache.
+const RESERVED_DESCRIPTORS: usize = 64;
 /// The space that appends leave free: a share of the file system, up to a fixed size.
 const RESERVED_SHARE: u64 = 32;
 const MAX_RESERVED_BYTES: u64 = 64 << 20;
@@ -35,8 +37,9 @@ pub struct OsDisk {
 impl OsDisk {
     /// Keeps open at most a quarter of the files that the process may.
     pub fn new() -> Self {
-        let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        Self::with_max_open_files((allowed / DESCRIPTOR_SHARE).min(MAX_DEFAULT_OPEN_FILES) as usize)
+        Self::with_max_open_files(
+            (allowed_descriptors() / DESCRIPTOR_SHARE).min(MAX_DEFAULT_OPEN_FILES),
+        )
     }
 
     /// Keeps open at most `limit` files, besides those that calls are using at the moment.
@@ -150,6 +153,10 @@ impl Disk for OsDisk {
         spare.is_some()
     }
 
+    fn spare_descriptors(&self) -> usize {
+        allowed_descriptors().saturating_sub(self.files.limit + RESERVED_DESCRIPTORS).max(1)
+    }
+
     fn space(&self, dir: &Path) -> Option<Space> {
         let measured = rustix::fs::statvfs(dir).ok().filter(|it| it.f_blocks > 0)?;
         Some(Space {
@@ -157,6 +164,13 @@ impl Disk for OsDisk {
             free_bytes: measured.f_bavail.saturating_mul(measured.f_frsize),
         })
     }
+}
+
+fn allowed_descriptors() -> usize {
+    getrlimit(Resource::Nofile)
+        .current
+        .and_then(|limit| limit.try_into().ok())
+        .unwrap_or(usize::MAX)
 }
 
 fn write_all_vectored(file: &File, mut position: u64, parts: &[&[u8]]) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use millstream_protocol::batch::{Batch, BatchHeader, Marker};
 use millstream_protocol::{LeaderEpoch, Offset};
 
-use super::PartitionLog;
+use super::{PartitionLog, Stored};
 use crate::config::has_elapsed;
 use crate::error::{Refusal, Result, StorageError};
 
@@ -73,6 +73,21 @@ impl PartitionLog {
         Ok(())
     }
 
+    /// Whether an append of `bytes` would go to a segment that exists, and so not wait for the disk.
+    pub fn has_room_for(&self, bytes: usize, now_ms: i64) -> bool {
+        let active = &self.tip.summary;
+        let is_full = active.size_bytes() + bytes as u64 > self.config.segment_bytes;
+        self.stored != Stored::Nothing
+            && (active.is_empty() || !(is_full || self.is_active_old(now_ms)))
+    }
+
+    /// Begins the segment that an append of `bytes` would otherwise have to.
+    pub fn make_room_for(&mut self, bytes: usize, now_ms: i64) -> Result<()> {
+        self.directory.check_online()?;
+        self.create_first_segment()?;
+        if self.has_room_for(bytes, now_ms) { Ok(()) } else { self.roll() }
+    }
+
     fn check_leader_epoch(&self, header: &BatchHeader) -> Result<(), Refusal> {
         match header.leader_epoch().zip(self.last_epoch()) {
             Some((epoch, current)) if epoch < current => {
@@ -122,11 +137,7 @@ impl PartitionLog {
         if !privileged && !self.directory.disk.has_room(&self.directory.path, size) {
             return Err(StorageError::DiskFull { path: self.active.file.path.clone() });
         }
-        if self.tip.summary.size_bytes() + size > self.config.segment_bytes
-            || self.is_active_old(now_ms)
-        {
-            self.roll()?;
-        }
+        self.make_room_for(header.size_bytes(), now_ms)?;
         let (file, end) = (&self.active.file, self.tip.summary.end);
         if let Err(error) = file.write_batch(end, header, batch) {
             self.directory

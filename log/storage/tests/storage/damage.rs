@@ -146,3 +146,16 @@ fn a_truncation_that_opening_finds_survives_a_power_cut() {
         assert_eq!(open(&disk.crash(seed), &config()).end_offset(), end, "after {changes} changes");
     }
 }
+
+#[test]
+fn batches_before_damage_are_served_even_if_the_index_must_be_rebuilt() {
+    let (disk, batches) = written(true);
+    files(&disk, ".index").iter().for_each(|path| disk.remove(path).unwrap());
+    let first = &files(&disk, ".log")[0];
+    disk.flip_bit(first, disk.size(first).unwrap() * 8 - 1).unwrap();
+    let log = open(&disk, &config());
+    let read_from = |offset| log.read(request(Offset(offset)..log.end_offset(), 1 << 20));
+    assert_eq!(split(read_from(0).unwrap().records), batches[..2]);
+    assert!(matches!(read_from(2), Err(StorageError::Corrupt { .. })));
+    assert_eq!(split(read_from(3).unwrap().records), batches[3..6]);
+}

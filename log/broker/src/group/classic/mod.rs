@@ -177,11 +177,11 @@ impl ClassicGroup {
                 group_instance_id: profile.instance_id.clone(),
                 client_id: profile.client_id.to_string(),
                 client_host: profile.client_host.to_string(),
+                member_assignment: profile.assignment.clone().into(),
                 ..Default::default()
             };
             if is_stable {
                 described.member_metadata = member.shared_metadata(&self.protocol);
-                described.member_assignment = profile.assignment.clone().into();
             }
             described
         });

@@ -1,26 +1,27 @@
 //! Produce, in two steps: the append, which is ordered with the connection's other requests, and
 //! the wait for the fsync, which is not.
 
+mod check;
+
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::join_all;
 use millstream_cluster::Refusal;
-use millstream_cluster::config::TopicConfig;
-use millstream_protocol::batch::{Batch, BatchError, Compression, RecordsSummary};
+use millstream_protocol::batch::Batch;
 use millstream_protocol::messages::*;
-use millstream_protocol::{ErrorCode, Offset, TopicId};
+use millstream_protocol::{ErrorCode, TopicId};
 use tokio::task::coop;
 
+use self::check::Rejection;
 use super::{Caller, wire};
 use crate::clock::duration;
 use crate::node::Node;
 use crate::partition::{self, Commit, Partition, Urgency};
 use crate::transaction::Producer;
 
-/// A batch that expands past this is checked on a blocking thread, out of other clients' way.
-const MAX_INLINE_DECOMPRESSED_BYTES: usize = 4 << 20;
 /// A shorter timeout would fail writes that are merely waiting for one fsync.
 const MIN_TIMEOUT: Duration = Duration::from_secs(1);
 const NO_ACKS: i16 = 0;
@@ -48,7 +49,7 @@ pub(crate) async fn append(caller: &Caller<'_>, request: ProduceRequest) -> io::
                 _ => view.partition_by_id(TopicId(topic_id), index),
             };
             let mut answer = PartitionProduceResponse { index, ..Default::default() };
-            match async { check(caller, acks, partition?, records).await }.await {
+            match check(caller, acks, partition, records).await {
                 Ok(ready) => {
                     checked.push((response.responses.len(), partition_responses.len(), ready))
                 }
@@ -61,6 +62,12 @@ pub(crate) async fn append(caller: &Caller<'_>, request: ProduceRequest) -> io::
 
     let transactional_id = transactional_id.as_deref();
     let enrolled = enrol(caller, transactional_id, checked.iter().map(|(_, _, ready)| ready)).await;
+    // Partitions that must first be opened or given a segment wait for the disk side by side.
+    let unready = checked.iter().map(|(_, _, it)| (&it.partition, it.batch.size_bytes()));
+    let unready = unready.filter(|(partition, bytes)| !partition.has_room_for(*bytes));
+    let making_room: Vec<_> =
+        unready.map(|(partition, bytes)| partition.make_room(bytes)).collect();
+    join_all(making_room).await;
     let mut commits = Vec::new();
     for (topic, position, ready) in checked {
         let answer = &mut response.responses[topic].partition_responses[position];
@@ -128,84 +135,19 @@ impl Ready {
 async fn check(
     caller: &Caller<'_>,
     acks: i16,
-    partition: &Arc<Partition>,
+    partition: Result<&Arc<Partition>, Refusal>,
     records: Bytes,
-) -> Result<Ready, Refusal> {
+) -> Result<Ready, Rejection> {
     coop::consume_budget().await;
+    let partition = partition?;
     if ![NO_ACKS, LEADER_ACK, ALL_ACKS].contains(&acks) {
-        return Err(Refusal::new(
-            ErrorCode::INVALID_REQUIRED_ACKS,
-            format!("acks is 0, 1 or -1, not {acks}"),
-        ));
+        let message = format!("acks is 0, 1 or -1, not {acks}");
+        return Err(Refusal::new(ErrorCode::INVALID_REQUIRED_ACKS, message).into());
     }
-    partition.check_writable()?;
-    let settings = partition.settings();
-    check_size(records.len(), &settings.config)?;
-    let batch = Batch::parse(records).map_err(unusable)?;
-    if batch.compression() == Compression::Zstd && caller.version < 7 {
-        return Err(Refusal::new(
-            ErrorCode::UNSUPPORTED_COMPRESSION_TYPE,
-            "zstd needs Produce version 7",
-        ));
-    }
-    let (limit, codec) = (caller.node.config.max_decompressed_bytes, settings.config.compression);
-    let validate = move |mut batch: Batch, limit| {
-        let summary = batch.validate_records(limit)?;
-        Ok((batch.recompress(codec.unwrap_or(batch.compression()), limit)?, summary))
-    };
-    let validated = match validate(batch.clone(), limit.min(MAX_INLINE_DECOMPRESSED_BYTES)) {
-        Err(BatchError::TooLarge { .. }) => {
-            caller.node.blocking(move || validate(batch, limit)).await
-        }
-        validated => validated,
-    };
-    let (batch, summary) = validated.map_err(unusable)?;
-    let batch = apply_topic_rules(batch, summary, &settings.config, caller.node.wall_ms())?;
-    Ok(Ready { partition: partition.clone(), batch })
-}
-
-fn check_size(bytes: usize, config: &TopicConfig) -> Result<(), Refusal> {
-    let limit = config.max_message_bytes;
-    if bytes > limit {
-        let message =
-            format!("the batch has {bytes} bytes, over the topic's max.message.bytes of {limit}");
-        return Err(Refusal::new(ErrorCode::MESSAGE_TOO_LARGE, message));
-    }
-    Ok(())
-}
-
-fn apply_topic_rules(
-    batch: Batch,
-    summary: RecordsSummary,
-    config: &TopicConfig,
-    now_ms: i64,
-) -> Result<Batch, Refusal> {
-    check_size(batch.size_bytes(), config)?;
-    if let Some(index) = summary.first_without_key.filter(|_| config.compact) {
-        let message =
-            format!("record {index} of the batch has no key, which a compacted topic needs");
-        return Err(Refusal::new(ErrorCode::INVALID_RECORD, message));
-    }
-    if config.log_append_time {
-        return Ok(batch.with_log_append_time(now_ms));
-    }
-    let (before, after) = (config.timestamp_before_max_ms, config.timestamp_after_max_ms);
-    let is_allowed = |timestamp: i64| {
-        timestamp == -1
-            || now_ms.saturating_sub(timestamp) <= before
-                && timestamp.saturating_sub(now_ms) <= after
-    };
-    match [summary.min_timestamp, batch.max_timestamp()]
-        .into_iter()
-        .find(|timestamp| !is_allowed(*timestamp))
-    {
-        Some(timestamp) => {
-            let message =
-                format!("timestamp {timestamp} is further from {now_ms} than the topic allows");
-            Err(Refusal::new(ErrorCode::INVALID_TIMESTAMP, message))
-        }
-        None => Ok(batch),
-    }
+    Ok(Ready {
+        batch: check::check(caller, partition, records).await?,
+        partition: partition.clone(),
+    })
 }
 
 /// Makes sure that the request's transactional batches are enrolled. From version 12 producing
@@ -228,7 +170,7 @@ async fn enrol(
         .transactions
         .enrol(id, producer, &keys, caller.version >= 12)
         .await
-        .map_err(outside_transaction)
+        .map_err(|code| outside_transaction(wire::abortable(code, caller.version >= 11)))
 }
 
 async fn write(
@@ -237,48 +179,35 @@ async fn write(
     enrolled: &Result<(), Refusal>,
     ready: Ready,
     answer: &mut PartitionProduceResponse,
-) -> Result<Commit, Refusal> {
-    let is_first_write = ready.partition.inspect(|log| log.end_offset() == Offset(0)).await?;
-    let has_log_append_time = ready.batch.has_log_append_time();
+) -> Result<Commit, Rejection> {
+    ready.partition.open().await?;
     if ready.transactional_producer().is_some() {
         enrolled.clone()?;
     }
-    let id = transactional_id.unwrap_or_default();
-    let appended = if is_first_write {
-        // This one creates the partition's files, and waits for the disk to have them.
-        let (node, id) = (caller.node.clone(), id.to_owned());
-        caller.node.blocking(move || ready.append(&node, &id)).await?
-    } else {
-        ready.append(caller.node, id)?
+    let appended = match ready.append(caller.node, transactional_id.unwrap_or_default()) {
+        Ok(appended) => appended,
+        Err(refusal) => return Err(Rejection::by(&ready.partition, refusal).await),
     };
     answer.base_offset = appended.base_offset.0 as i64;
     answer.log_start_offset = appended.log_start.0 as i64;
-    if has_log_append_time {
+    if ready.batch.has_log_append_time() {
         answer.log_append_time_ms = appended.max_timestamp;
     }
     Ok(appended.commit)
 }
 
-fn refuse(answer: &mut PartitionProduceResponse, refusal: Refusal) {
+fn refuse(answer: &mut PartitionProduceResponse, rejection: impl Into<Rejection>) {
+    let Rejection { refusal, log_start, records } = rejection.into();
     *answer = PartitionProduceResponse {
         index: answer.index,
         error_code: refusal.code,
         // A client may take offset 0 for success.
         base_offset: -1,
+        log_start_offset: log_start.map_or(-1, |offset| offset.0 as i64),
+        record_errors: records,
         error_message: Some(refusal.message),
         ..Default::default()
     };
-}
-
-fn unusable(error: BatchError) -> Refusal {
-    let code = match error {
-        BatchError::UnsupportedMagic(_)
-        | BatchError::Invalid(_)
-        | BatchError::Decompression { .. } => ErrorCode::INVALID_RECORD,
-        BatchError::TooLarge { .. } => ErrorCode::MESSAGE_TOO_LARGE,
-        _ => ErrorCode::CORRUPT_MESSAGE,
-    };
-    Refusal::new(code, error.to_string())
 }
 
 fn outside_transaction(code: ErrorCode) -> Refusal {
@@ -288,7 +217,7 @@ fn outside_transaction(code: ErrorCode) -> Refusal {
             ErrorCode::KAFKA_STORAGE_ERROR,
             "the transaction cannot be stored; check the disk",
         ),
-        code @ ErrorCode::INVALID_TXN_STATE => {
+        code @ (ErrorCode::INVALID_TXN_STATE | ErrorCode::TRANSACTION_ABORTABLE) => {
             Refusal::new(code, "the partition is not part of an open transaction of this producer")
         }
         code => Refusal::new(
