@@ -75,7 +75,7 @@ async fn bad_batches_are_refused_and_leave_nothing() {
         ),
         (ProduceRequest { acks: 2, ..good() }, ErrorCode::INVALID_REQUIRED_ACKS),
         (edited(flip_last_byte), ErrorCode::CORRUPT_MESSAGE),
-        (edited(|topic| topic.partition_data[0].records.clear()), ErrorCode::CORRUPT_MESSAGE),
+        (edited(|topic| topic.partition_data[0].records.clear()), ErrorCode::INVALID_RECORD),
         (edited(|topic| topic.partition_data[0].index = -1), ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
         (edited(|topic| topic.name = "other".into()), ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
         (

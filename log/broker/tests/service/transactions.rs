@@ -55,14 +55,16 @@ async fn a_fetch_lists_aborted_transactions_that_began_before_it() {
 async fn a_write_outside_the_open_transaction_is_refused() {
     let (_harness, mut client) = Harness::with_topic(&[]).await;
     let producer = open_transaction(&mut client, "p").await;
-    assert_eq!(
-        client.send(producer.request(1, 0, &["not enrolled"])).await,
-        Err(ErrorCode::INVALID_TXN_STATE)
-    );
+    for (version, expected) in
+        [(10, ErrorCode::INVALID_TXN_STATE), (11, ErrorCode::TRANSACTION_ABORTABLE)]
+    {
+        let not_enrolled = client.call_at(version, producer.request(1, 0, &["x"])).await;
+        assert_eq!(base_offset(not_enrolled), Err(expected));
+    }
     client.end_transaction(4, producer, false).await.unwrap();
     assert_eq!(
         client.send(producer.request(0, 1, &["late"])).await,
-        Err(ErrorCode::INVALID_TXN_STATE)
+        Err(ErrorCode::TRANSACTION_ABORTABLE)
     );
     client.produce(0, &["plain"]).await.unwrap();
     assert_eq!(client.read_all(0, READ_COMMITTED).await, ["plain"]);

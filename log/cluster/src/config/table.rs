@@ -58,6 +58,11 @@ pub static CONFIGS: &[ConfigDef] = configs! {
         "The codec that batches are stored in. `producer` stores them as they arrive.";
     Some("unclean.leader.election.enable"), "unclean.leader.election.enable", Boolean, "false",
         NO_EFFECT;
+    Some("compression.gzip.level"), "compression.gzip.level", Int(-1), "-1", NO_EFFECT;
+    Some("compression.lz4.level"), "compression.lz4.level", Int(1), "9", NO_EFFECT;
+    Some("compression.zstd.level"), "compression.zstd.level", Int(-131_072), "3", NO_EFFECT;
+    Some("local.retention.bytes"), "log.local.retention.bytes", Long(-2), "-2", NO_EFFECT;
+    Some("local.retention.ms"), "log.local.retention.ms", Long(-2), "-2", NO_EFFECT;
     Some("file.delete.delay.ms"), "log.segment.delete.delay.ms", Long(0), "60000", NO_EFFECT;
     Some("flush.messages"), "log.flush.interval.messages", Long(1), NEVER, NO_EFFECT;
     Some("flush.ms"), "log.flush.interval.ms", Long(0), NEVER, NO_EFFECT;

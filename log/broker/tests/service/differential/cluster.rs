@@ -28,7 +28,7 @@ pub(super) async fn coordinators(peer: &mut Peer) {
         peer.await_partitions(topic, size as i32).await;
     }
     // A run of suffixes reaches every partition of both.
-    let ids: Vec<String> = ('0'..='z').map(String::from).collect();
+    let ids: Vec<String> = ('0'..='z').map(|suffix| peer.name(&suffix.to_string())).collect();
     let request = with!(DescribeGroupsRequest { groups: ids.clone() });
     peer.until(request, |it| {
         it.groups.iter().all(|it| it.error_code == ErrorCode::GROUP_ID_NOT_FOUND)

@@ -29,6 +29,7 @@ use std::time::Duration;
 
 use futures::future::{LocalBoxFuture, join_all};
 use millstream_broker::{Broker, BrokerConfig};
+use millstream_cluster::config::CONFIGS;
 use millstream_protocol::ApiKey;
 use millstream_storage::OsDisk;
 
@@ -159,7 +160,7 @@ async fn every_version_of_every_api_answers_as_kafka_does() {
 }
 
 #[test]
-fn the_manual_lists_every_api_and_every_difference() {
+fn the_manual_lists_every_api_config_and_difference() {
     let manual = MANUAL.split_whitespace().collect::<Vec<_>>().join(" ");
     for api in ApiKey::ALL {
         let listed = match api.versions().into_inner() {
@@ -167,6 +168,10 @@ fn the_manual_lists_every_api_and_every_difference() {
             (first, last) => format!(" {api:?} {first}–{last}"),
         };
         assert!([",", " |"].iter().any(|end| manual.contains(&(listed.clone() + end))), "{listed}");
+    }
+    for config in CONFIGS {
+        let name = config.topic_name.unwrap_or(config.broker_name);
+        assert!(manual.contains(&format!("`{name}`")), "{name}");
     }
     for sentence in DIFFERENCES.lines().filter_map(|line| line.strip_prefix("## ")) {
         assert!(manual.contains(sentence), "docs/kafka.md does not say: {sentence}");
