@@ -76,9 +76,10 @@ fn impossible_topics_are_refused_with_kafkas_codes() {
         assert_eq!(create(name, spread(1, 1)), Err(ErrorCode::INVALID_TOPIC_EXCEPTION), "{name}");
     }
     assert_eq!(create("a.b", spread(1, 1)), Err(ErrorCode::TOPIC_ALREADY_EXISTS));
-    for placement in
-        [spread(0, 1), spread(-2, 1), spread(10, 1), spread(i32::MAX, 1), assigned(&[])]
-    {
+    for placement in [spread(10, 1), spread(i32::MAX, 1)] {
+        assert_eq!(create("t", placement), Err(ErrorCode::POLICY_VIOLATION));
+    }
+    for placement in [spread(0, 1), spread(-2, 1), assigned(&[])] {
         assert_eq!(create("t", placement), Err(ErrorCode::INVALID_PARTITIONS));
     }
     for placement in [spread(1, 0), spread(1, 4)] {
@@ -97,7 +98,7 @@ fn topics_only_grow_and_deleting_one_frees_its_partitions() {
     let (mut metadata, id) = cluster();
     for (total, expected) in [
         (6, Err(ErrorCode::INVALID_PARTITIONS)),
-        (11, Err(ErrorCode::INVALID_PARTITIONS)),
+        (16, Err(ErrorCode::POLICY_VIOLATION)),
         (8, Ok(())),
     ] {
         assert_eq!(carry_out(&mut metadata, |it| it.add_partitions("a.b", total, None)), expected);

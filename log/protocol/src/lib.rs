@@ -15,3 +15,9 @@ pub use call::{Call, CallError};
 pub use error_code::ErrorCode;
 pub use ids::*;
 pub use wire::{DecodeError, EncodeError, Frame};
+
+/// The seeds of a fuzzing test. `MILLSTREAM_SEEDS` asks for a longer search.
+#[cfg(test)]
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("MILLSTREAM_SEEDS").map_or(1, |count| count.parse().unwrap())
+}

@@ -59,3 +59,17 @@ fn reachable(address: &str) -> Outcome<Endpoint> {
 fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn each_listener_advertises_what_it_is_told_or_else_where_it_listens() {
+        let listen = ["inside", "outside"].map(|name| (name.into(), "127.0.0.1:0".into())).into();
+        let advertise = [("outside".into(), "[::1]:9092".into())].into();
+        let listeners = bind(&listen, &advertise).await.unwrap();
+        assert_eq!(listeners[0].advertised, listeners[0].bound.into());
+        assert_eq!(listeners[1].advertised, Endpoint { host: "::1".into(), port: 9092 });
+    }
+}

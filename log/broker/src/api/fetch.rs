@@ -27,7 +27,9 @@ pub(super) async fn handle(caller: &Caller<'_>, request: FetchRequest) -> FetchR
             ..Default::default()
         };
     }
-    let deadline = Instant::now() + duration(request.max_wait_ms);
+    // A client that vanishes in mid-wait would otherwise hold its connection for weeks.
+    let wait = duration(request.max_wait_ms).min(caller.node.config.network.idle_timeout);
+    let deadline = Instant::now() + wait;
     let max_bytes = bytes(request.max_bytes).min(caller.node.config.max_fetch_bytes);
     let mut fetch = Fetch {
         isolation: wire::isolation(request.isolation_level),

@@ -37,7 +37,8 @@ pub(crate) fn serve<S: AsyncRead + AsyncWrite>(
     node.tasks.connection(async move {
         let (mut reader, mut writer) = tokio::io::split(stream);
         let budget = Semaphore::new(budget_bytes(&limits) as usize);
-        let (sender, receiver) = mpsc::channel(limits.max_in_flight_requests.max(1));
+        // The writer holds one more.
+        let (sender, receiver) = mpsc::channel(limits.max_in_flight_requests.max(2) - 1);
         {
             let reading = read_requests(&mut reader, connection, &limits, &budget, sender);
             let mut writing = pin!(write_responses(&mut writer, receiver, idle_timeout));

@@ -271,7 +271,11 @@ impl Transactions {
             let current = &self.entries[id].transaction;
             if current.phase == Phase::Ongoing {
                 let timeout_ms = current.timeout_ms;
-                tracing::info!(transactional_id = %id, timeout_ms, "aborting a transaction that timed out");
+                tracing::info!(
+                    transactional_id = &**id,
+                    timeout_ms,
+                    "aborting a transaction that timed out"
+                );
                 store(id, fenced(current, Some(current.producer)), out);
             }
         }

@@ -193,3 +193,14 @@ async fn a_directory_or_a_default_that_does_not_fit_is_refused() {
     harness.disk.remove_dir_all(&Path::new(DIR).join("metadata")).unwrap();
     assert!(matches!(open(config()).await, Error::MetadataMissing { .. }));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_is_created_as_kafka_streams_asks() {
+    let harness = Harness::start().await;
+    let created = harness.client().create_topic("t", 1, &STREAMS_CONFIGS).await;
+    assert_eq!((created.error_code, created.replication_factor), (ErrorCode::NONE, 1));
+    let configs = created.configs.unwrap();
+    let overrides = configs.iter().filter(|it| it.config_source == 1);
+    let overrides: Vec<_> = overrides.map(|it| (&*it.name, it.value.as_deref().unwrap())).collect();
+    assert_eq!(overrides, STREAMS_CONFIGS);
+}

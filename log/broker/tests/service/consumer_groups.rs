@@ -14,10 +14,10 @@ use crate::requests::*;
 const REBALANCE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A member of group `g` that owns what it was last assigned.
-struct Member(ConsumerGroupHeartbeatRequest);
+pub(crate) struct Member(pub ConsumerGroupHeartbeatRequest);
 
 impl Member {
-    fn new(id: &str) -> Self {
+    pub(crate) fn new(id: &str) -> Self {
         Self(ConsumerGroupHeartbeatRequest {
             group_id: "g".into(),
             member_id: id.into(),
@@ -33,7 +33,7 @@ impl Member {
     }
 
     /// Gives its epoch and how many partitions it has.
-    async fn beat(&mut self, client: &mut Client) -> Result<(i32, usize), ErrorCode> {
+    pub(crate) async fn beat(&mut self, client: &mut Client) -> Result<(i32, usize), ErrorCode> {
         let response = client.call(self.0.clone()).await;
         ok(response.error_code)?;
         self.0.member_epoch = response.member_epoch;
@@ -41,7 +41,7 @@ impl Member {
         Ok((response.member_epoch, self.owned().count()))
     }
 
-    async fn beat_at(
+    pub(crate) async fn beat_at(
         &mut self,
         client: &mut Client,
         epoch: i32,

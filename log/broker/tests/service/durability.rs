@@ -9,21 +9,9 @@ use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
 use millstream_storage::OsDisk;
 
-use crate::gated_disk::GatedDisk;
-use crate::harness::{Client, DIR, Harness, config};
+use crate::gated_disk::gated;
+use crate::harness::{Client, Harness, config};
 use crate::requests::*;
-
-/// A broker whose topic has one record in each of two partitions.
-async fn gated(configs: &[(&str, &str)]) -> (Broker, Arc<GatedDisk>, Client) {
-    let disk = Arc::new(GatedDisk::default());
-    let broker = Broker::open(config(), disk.clone(), DIR).await.unwrap();
-    let mut client = Client::of(&broker);
-    client.create_topic("t", 2, configs).await;
-    for partition in 0..2 {
-        client.produce(partition, &["first"]).await.unwrap();
-    }
-    (broker, disk, client)
-}
 
 #[tokio::test(start_paused = true)]
 async fn produces_made_during_an_fsync_share_the_next_and_stay_unseen_until_then() {

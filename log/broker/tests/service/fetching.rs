@@ -6,7 +6,7 @@ use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
 use tokio::time::Instant;
 
-use crate::harness::{Harness, START_MS};
+use crate::harness::{Harness, START_MS, config};
 use crate::requests::*;
 
 fn waiting(min_bytes: i32) -> FetchRequest {
@@ -200,4 +200,25 @@ async fn a_topic_without_fsync_restarts_under_a_new_leader_epoch() {
     let ends: Vec<_> =
         ends.partitions.iter().map(|end| (end.leader_epoch, end.end_offset)).collect();
     assert_eq!(ends, [(0, 1), (1, 2), (-1, -1)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fetch_cannot_hold_its_connection_past_the_idle_timeout() {
+    let (_harness, mut client) = Harness::with_topic(&[]).await;
+    let patience = config().network.idle_timeout * 2;
+    assert!(tokio::time::timeout(patience, client.fetch(endless_fetch(0))).await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_oversized_batch_is_served_behind_an_empty_partition_and_a_compaction_gap() {
+    let configs = [("cleanup.policy", "compact"), ("segment.ms", "1000")];
+    let (_harness, mut client) = Harness::with_topic(&configs).await;
+    for value in ["a", "b", "c"] {
+        client.produce(1, &[value]).await.unwrap();
+    }
+    tokio::time::sleep(config().maintenance_interval * 3).await;
+    let mut request = FetchRequest { max_bytes: 1, ..fetch_request(0, 0, READ_UNCOMMITTED) };
+    request.topics[0].partitions.push(FetchPartition { partition: 1, ..Default::default() });
+    let answers = client.call_at(FETCH_BY_NAME, request).await.responses.remove(0).partitions;
+    assert_eq!(consume(&answers[1]), (vec!["c".into()], Some(3)));
 }

@@ -3,15 +3,16 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use millstream_broker::Endpoint;
 use millstream_protocol::messages::*;
 use millstream_protocol::{ApiKey, ErrorCode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
-use tokio::net::TcpStream;
+use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
-use crate::harness::{Harness, config, info};
+use crate::harness::{Harness, info};
 use crate::requests::*;
-use crate::socket::{frame, listen, receive};
+use crate::socket::{Socket, frame, listen, receive};
 
 fn attach(harness: &Harness) -> (DuplexStream, JoinHandle<io::Result<()>>) {
     let (ours, theirs) = tokio::io::duplex(64 << 10);
@@ -30,6 +31,8 @@ async fn a_client_from_the_future_is_told_which_versions_to_use() {
     assert_eq!(refusal.api_keys, [ApiVersion { api_key: 18, min_version: 0, max_version: 4 }]);
     let Some((2, served)) = receive::<ApiVersionsRequest>(&mut stream, 4).await else { panic!() };
     assert_eq!(served.api_keys[0], ApiVersion { api_key: 0, min_version: 0, max_version: 13 });
+    let find_coordinator = served.api_keys.iter().find(|api| api.api_key == 10);
+    assert_eq!(find_coordinator.unwrap().min_version, 0, "librdkafka needs it for LZ4");
     assert!(
         served.api_keys.iter().map(|api| api.api_key).eq(ApiKey::ALL.iter().map(|it| it.code()))
     );
@@ -94,57 +97,30 @@ async fn a_peer_that_stops_reading_holds_one_response() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn damaged_requests_never_panic_the_broker() {
-    let (harness, mut client) = Harness::with_topic(&[]).await;
-    let producer = client.init_producer(Some("p")).await.unwrap();
-    let topics = vec![CreatableTopic {
-        name: "u".into(),
-        num_partitions: 1,
-        replication_factor: 1,
-        ..Default::default()
-    }];
-    let samples = [
-        frame(1, 12, producer.request(0, 0, &["x"])),
-        frame(1, FETCH_BY_NAME, fetch_request(0, 0, READ_COMMITTED)),
-        frame(1, 5, join_request("", Some("a"))),
-        frame(1, 2, CreateTopicsRequest { topics, ..Default::default() }),
-        frame(1, 5, EndTxnRequest { transactional_id: "p".into(), ..Default::default() }),
-    ];
-    let mut rng = fastrand::Rng::with_seed(1);
-    for _ in 0..3000 {
-        let mut bytes = rng.choice(&samples).unwrap().clone();
-        for _ in 0..rng.usize(1..4) {
-            // A changed key or version has the body read as some other request.
-            let end = if rng.u8(..4) == 0 { 8 } else { bytes.len() };
-            bytes[rng.usize(4..end)] = *rng.choice(&[0, 1, 2, 9, 0x7f, 0xff]).unwrap();
-        }
-        let (mut stream, served) = attach(&harness);
-        stream.write_all(&bytes).await.unwrap();
-        let _answered_or_not =
-            tokio::time::timeout(Duration::from_millis(1), stream.read_i32()).await;
-        drop(stream);
-        let ended = served.await.expect("no panic while serving");
-        assert!(!ended.is_err_and(|error| error.to_string().contains("panicked")), "{bytes:?}");
+async fn a_fetch_without_records_has_them_empty_and_not_null() {
+    let (harness, _) = Harness::with_topic(&[]).await;
+    let (mut stream, _served) = attach(&harness);
+    for offset in [0, 9] {
+        stream.write_all(&frame(1, 4, fetch_request(0, offset, READ_COMMITTED))).await.unwrap();
+        let mut response = vec![0; stream.read_i32().await.unwrap() as usize];
+        stream.read_exact(&mut response).await.unwrap();
+        assert!(response.ends_with(&0i32.to_be_bytes()), "{response:?}");
     }
-    assert!(client.produce(1, &["still serving"]).await.is_ok());
 }
 
 #[tokio::test]
-async fn tcp_connections_are_limited_in_number_and_in_idleness() {
-    let mut config = config();
-    (config.network.max_connections, config.network.idle_timeout) = (1, Duration::from_hours(1));
-    let harness = Harness::open(config, Default::default()).await;
-    let address = listen(&harness.broker).await;
-
-    let mut first = TcpStream::connect(address).await.unwrap();
-    first.write_all(&frame(1, 12, MetadataRequest::default())).await.unwrap();
-    let Some((_, metadata)) = receive::<MetadataRequest>(&mut first, 12).await else { panic!() };
-    assert_eq!(metadata.brokers[0].port, address.port().into());
-    let mut second = TcpStream::connect(address).await.unwrap();
-    assert_eq!(second.read(&mut [0]).await.unwrap(), 0);
-
-    tokio::time::pause();
-    tokio::time::advance(Duration::from_hours(2)).await;
-    tokio::time::resume();
-    assert_eq!(first.read(&mut [0]).await.unwrap(), 0);
+async fn a_client_is_sent_back_to_the_listener_that_it_came_through() {
+    let harness = Harness::start().await;
+    let inside = listen(&harness.broker).await;
+    let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let outside = socket.local_addr().unwrap();
+    harness.broker.add_listener("outside", Endpoint { host: "broker.example".into(), port: 9092 });
+    harness.broker.serve_tcp("outside", socket);
+    for (address, expected) in
+        [(inside, ("127.0.0.1", inside.port().into())), (outside, ("broker.example", 9092))]
+    {
+        let metadata = Socket::connect(address).await.call(12, MetadataRequest::default()).await;
+        let broker = metadata.unwrap().brokers.remove(0);
+        assert_eq!((broker.host.as_str(), broker.port), expected);
+    }
 }

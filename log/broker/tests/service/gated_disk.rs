@@ -4,8 +4,11 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use millstream_broker::{Broker, BrokerConfig};
 use millstream_storage::{Disk, MemoryDisk};
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock, watch};
+
+use crate::harness::{Client, DIR, config};
 
 #[derive(Debug, Default)]
 pub(crate) struct GatedDisk {
@@ -24,6 +27,25 @@ impl GatedDisk {
     pub(crate) async fn until_holding(&self, syncs: usize) {
         self.held_syncs.subscribe().wait_for(|held| *held >= syncs).await.unwrap();
     }
+}
+
+/// A broker whose topic has one record in each of two partitions.
+pub(crate) async fn gated(configs: &[(&str, &str)]) -> (Broker, Arc<GatedDisk>, Client) {
+    gated_with(config(), configs).await
+}
+
+pub(crate) async fn gated_with(
+    config: BrokerConfig,
+    configs: &[(&str, &str)],
+) -> (Broker, Arc<GatedDisk>, Client) {
+    let disk = Arc::new(GatedDisk::default());
+    let broker = Broker::open(config, disk.clone(), DIR).await.unwrap();
+    let mut client = Client::of(&broker);
+    client.create_topic("t", 2, configs).await;
+    for partition in 0..2 {
+        client.produce(partition, &["first"]).await.unwrap();
+    }
+    (broker, disk, client)
 }
 
 macro_rules! pass_on {

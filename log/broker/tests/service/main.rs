@@ -1,6 +1,7 @@
 //! The broker as its clients see it, on a disk in memory.
 
 mod admin;
+mod bad_input;
 mod consumer_groups;
 mod crashes;
 mod differential;
@@ -12,6 +13,8 @@ mod groups;
 mod harness;
 mod maintenance;
 mod producing;
+mod rebalance_log;
 mod requests;
+mod shutdown;
 mod socket;
 mod transactions;

@@ -80,11 +80,12 @@ async fn the_offsets_of_a_stream_app_never_expire() {
 #[tokio::test(start_paused = true)]
 async fn a_coordinator_loads_its_state_and_not_its_history() {
     let (harness, mut client) = Harness::with_topic(&[]).await;
-    for offset in 0..1500 {
+    // This ends in mid-segment, so that no compaction reads beside the load.
+    for offset in 0..1470 {
         client.call(commit_with_metadata(offset, "m".repeat(4000))).await;
     }
     tokio::time::sleep(Duration::from_millis(1)).await;
     let harness = harness.crash(1).await;
-    assert_eq!(harness.client().committed(0, false).await, Ok(1499));
+    assert_eq!(harness.client().committed(0, false).await, Ok(1469));
     assert!(harness.disk.bytes_read() < 1_000_000, "read {} of 6 MB", harness.disk.bytes_read());
 }

@@ -1,22 +1,11 @@
 //! What a produce accepts and refuses.
 
 use millstream_protocol::ErrorCode;
-use millstream_protocol::batch::{BatchBuilder, Batches, Compression};
+use millstream_protocol::batch::{Batches, Compression};
 use millstream_protocol::messages::*;
 
-use crate::harness::{Harness, START_MS, config};
+use crate::harness::{Harness, START_MS};
 use crate::requests::*;
-
-fn one_record(
-    timestamp: i64,
-    key: Option<&[u8]>,
-    value: &[u8],
-    codec: Compression,
-) -> ProduceRequest {
-    let mut builder = BatchBuilder::new();
-    builder.push(timestamp, key, Some(value), []);
-    produce_request(0, builder.finish(codec, None, false))
-}
 
 #[tokio::test(start_paused = true)]
 async fn batches_are_served_in_the_codec_they_came_in() {
@@ -90,18 +79,6 @@ async fn bad_batches_are_refused_and_leave_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_batch_may_not_decompress_past_the_limit() {
-    let mut config = config();
-    config.max_decompressed_bytes = 6 << 20;
-    let harness = Harness::open(config, Default::default()).await;
-    let mut client = harness.client();
-    client.create_topic("t", 1, &[]).await;
-    let zeros = |bytes| one_record(START_MS, None, &vec![0; bytes], Compression::Zstd);
-    assert_eq!(client.send(zeros(7 << 20)).await, Err(ErrorCode::MESSAGE_TOO_LARGE));
-    assert_eq!(client.send(zeros(5 << 20)).await, Ok(0));
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_retry_of_the_last_five_batches_gets_its_original_offset_after_a_crash() {
     let (harness, mut client) = Harness::with_topic(&[]).await;
     let producer = client.init_producer(None).await.unwrap();
@@ -146,4 +123,16 @@ async fn calls_take_effect_in_order_however_their_futures_are_treated() {
     while let Some(answer) = sent.pop() {
         assert_eq!(base_offset(answer.await), Ok(sent.len() as i64));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn sequences_wrap_and_only_five_batches_are_remembered() {
+    let (_harness, mut client) = Harness::with_topic(&[]).await;
+    let producer = client.init_producer(None).await.unwrap();
+    let mut send = async |sequence| client.send(producer.request(0, sequence, &["x"])).await;
+    for (sequence, offset) in [i32::MAX - 1, i32::MAX, 0, 1, 2, 3].into_iter().zip(0..) {
+        assert_eq!(send(sequence).await, Ok(offset));
+    }
+    assert_eq!(send(i32::MAX).await, Ok(1));
+    assert_eq!(send(i32::MAX - 1).await, Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
 }

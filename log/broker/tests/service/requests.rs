@@ -13,6 +13,14 @@ pub(crate) const READ_COMMITTED: i8 = 1;
 /// The last version that names topics and does not enrol partitions.
 pub(crate) const PLAIN_PRODUCE: i16 = 11;
 pub(crate) const FETCH_BY_NAME: i16 = 12;
+/// What Kafka Streams sets on its topics.
+pub(crate) const STREAMS_CONFIGS: [(&str, &str); 5] = [
+    ("cleanup.policy", "compact,delete"),
+    ("retention.ms", "-1"),
+    ("segment.bytes", "52428800"),
+    ("min.compaction.lag.ms", "1000"),
+    ("message.timestamp.type", "CreateTime"),
+];
 
 fn builder(values: &[&str]) -> BatchBuilder {
     let mut builder = BatchBuilder::new();
@@ -62,6 +70,17 @@ pub(crate) fn produce_request(index: i32, batch: Batch) -> ProduceRequest {
     ProduceRequest { transactional_id: None, acks: -1, timeout_ms: 30_000, topic_data }
 }
 
+pub(crate) fn one_record(
+    timestamp: i64,
+    key: Option<&[u8]>,
+    value: &[u8],
+    codec: Compression,
+) -> ProduceRequest {
+    let mut builder = BatchBuilder::new();
+    builder.push(timestamp, key, Some(value), []);
+    produce_request(0, builder.finish(codec, None, false))
+}
+
 pub(crate) fn base_offset(response: ProduceResponse) -> Result<i64, ErrorCode> {
     let answer = &response.responses[0].partition_responses[0];
     assert_eq!(answer.error_code.is_error(), answer.base_offset == -1, "{answer:?}");
@@ -82,6 +101,11 @@ pub(crate) fn fetch_request(
     let topics =
         vec![FetchTopic { topic: "t".into(), partitions: vec![partition], ..Default::default() }];
     FetchRequest { isolation_level, min_bytes: 1, topics, ..Default::default() }
+}
+
+/// Waits for the partition's first record for as long as the broker lets it.
+pub(crate) fn endless_fetch(partition: i32) -> FetchRequest {
+    FetchRequest { max_wait_ms: i32::MAX, ..fetch_request(partition, 0, READ_UNCOMMITTED) }
 }
 
 /// What a consumer makes of fetched batches: the values it sees, and where it goes on.
@@ -119,6 +143,30 @@ pub(crate) fn join_request(member_id: &str, instance_id: Option<&str>) -> JoinGr
     }
 }
 
+pub(crate) fn creation_of(
+    name: &str,
+    num_partitions: i32,
+    configs: &[(&str, &str)],
+) -> CreateTopicsRequest {
+    let config = |(name, value): &(&str, &str)| CreatableTopicConfig {
+        name: name.to_string(),
+        value: Some(value.to_string()),
+    };
+    let topic = CreatableTopic {
+        name: name.into(),
+        num_partitions,
+        replication_factor: -1,
+        configs: configs.iter().map(config).collect(),
+        assignments: Vec::new(),
+    };
+    CreateTopicsRequest { topics: vec![topic], ..Default::default() }
+}
+
+pub(crate) fn metadata_request(name: &str, allow_auto_topic_creation: bool) -> MetadataRequest {
+    let topics = Some(vec![MetadataRequestTopic { name: Some(name.into()), ..Default::default() }]);
+    MetadataRequest { topics, allow_auto_topic_creation, ..Default::default() }
+}
+
 pub(crate) fn api_versions(software: &str) -> ApiVersionsRequest {
     ApiVersionsRequest {
         client_software_name: software.into(),
@@ -137,21 +185,7 @@ impl Client {
         num_partitions: i32,
         configs: &[(&str, &str)],
     ) -> CreatableTopicResult {
-        let config = |(name, value): &(&str, &str)| CreatableTopicConfig {
-            name: name.to_string(),
-            value: Some(value.to_string()),
-        };
-        let topic = CreatableTopic {
-            name: name.into(),
-            num_partitions,
-            replication_factor: -1,
-            configs: configs.iter().map(config).collect(),
-            assignments: Vec::new(),
-        };
-        self.call(CreateTopicsRequest { topics: vec![topic], ..Default::default() })
-            .await
-            .topics
-            .remove(0)
+        self.call(creation_of(name, num_partitions, configs)).await.topics.remove(0)
     }
 
     pub(crate) async fn delete_topic(&mut self, name: &str) -> Result<(), ErrorCode> {
@@ -164,12 +198,7 @@ impl Client {
         name: &str,
         allow_auto_topic_creation: bool,
     ) -> MetadataResponseTopic {
-        let topics =
-            Some(vec![MetadataRequestTopic { name: Some(name.into()), ..Default::default() }]);
-        self.call(MetadataRequest { topics, allow_auto_topic_creation, ..Default::default() })
-            .await
-            .topics
-            .remove(0)
+        self.call(metadata_request(name, allow_auto_topic_creation)).await.topics.remove(0)
     }
 
     pub(crate) async fn send(&mut self, request: ProduceRequest) -> Result<i64, ErrorCode> {

@@ -1,12 +1,16 @@
 //! Kafka's framing, from the client's side.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use millstream_broker::Broker;
-use millstream_protocol::{ApiRequest, Call, Response};
+use millstream_protocol::messages::ProduceRequest;
+use millstream_protocol::{ApiRequest, Call, ErrorCode, Response};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, ToSocketAddrs};
+
+use crate::requests::{PLAIN_PRODUCE, base_offset};
 
 pub(crate) fn frame(correlation_id: i32, version: i16, request: impl ApiRequest) -> Vec<u8> {
     let call = Call { version, client_id: "test".into(), request: request.into() };
@@ -31,6 +35,13 @@ pub(crate) async fn listen(broker: &Broker) -> SocketAddr {
     let address = socket.local_addr().unwrap();
     broker.serve_tcp("PLAINTEXT", socket);
     address
+}
+
+/// Moves a running clock on. A paused one would jump whenever a test waits for a socket.
+pub(crate) async fn skip_time(span: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(span).await;
+    tokio::time::resume();
 }
 
 pub(crate) struct Socket(pub TcpStream);
@@ -60,8 +71,13 @@ impl Socket {
         self.receive::<R>(version).await
     }
 
+    pub(crate) async fn send(&mut self, request: ProduceRequest) -> Result<i64, ErrorCode> {
+        base_offset(self.call(PLAIN_PRODUCE, request).await.expect("an open connection"))
+    }
+
     /// Waits for the broker's next move, and says whether that is to close the connection.
     pub(crate) async fn closes(&mut self) -> bool {
-        self.0.read_u8().await.is_err()
+        let read = tokio::time::timeout(Duration::from_mins(1), self.0.read_u8()).await;
+        read.is_ok_and(|byte| byte.is_err())
     }
 }

@@ -287,7 +287,12 @@ fn fetched_bytes_split_into_batches_and_a_cut_off_one_is_ignored() {
 
 #[test]
 fn mutated_batches_never_panic_and_those_that_validate_can_be_read() {
-    let mut rng = Rng::with_seed(5);
+    crate::seeds().for_each(mutate_batches);
+}
+
+fn mutate_batches(seed: u64) {
+    println!("seed {seed}");
+    let mut rng = Rng::with_seed(seed);
     let originals =
         Compression::ALL.map(|compression| batch_of(&random_records(&mut rng, 30), compression));
     let mut accepted = 0;

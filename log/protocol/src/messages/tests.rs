@@ -88,12 +88,12 @@ fn mutilate(bytes: &Bytes, rng: &mut Rng, decodes: &dyn Fn(Bytes) -> bool) {
     }
 }
 
-fn check<Ours, Theirs>() -> ApiKey
+fn check<Ours, Theirs>(seed: u64) -> ApiKey
 where
     Ours: ApiRequest<Response: Sample> + Sample,
     Theirs: kafka_protocol::protocol::Request<Response: std::fmt::Debug> + std::fmt::Debug,
 {
-    let (api_key, mut rng) = (Ours::KEY, Rng::with_seed(1));
+    let (api_key, mut rng) = (Ours::KEY, Rng::with_seed(seed));
     assert_eq!(api_key.code(), Theirs::KEY);
     for version in api_key.versions().flat_map(|version| [version; 4]) {
         let request = Ours::sample(&mut rng, version).into();
@@ -114,8 +114,13 @@ where
 
 #[test]
 fn every_version_of_every_api_matches_another_implementation() {
+    crate::seeds().for_each(check_every_api);
+}
+
+fn check_every_api(seed: u64) {
+    println!("seed {seed}");
     macro_rules! check {
-        ($($request:ident)*) => { [$(check::<$request, theirs::$request>()),*] };
+        ($($request:ident)*) => { [$(check::<$request, theirs::$request>(seed)),*] };
     }
     let checked = check! {
         ProduceRequest FetchRequest ListOffsetsRequest MetadataRequest OffsetCommitRequest

@@ -173,7 +173,11 @@ impl ClassicGroup {
         }
         // A static member keeps its place until its session times out.
         for late in self.member_ids(|m| m.waiting.is_none() && m.profile.instance_id.is_none()) {
-            tracing::info!(group = %self.id, member = late, "dropping a member that did not rejoin in time");
+            tracing::info!(
+                group = &*self.id,
+                member = late,
+                "dropping a member that did not rejoin in time"
+            );
             self.remove(&late, ErrorCode::UNKNOWN_MEMBER_ID, out);
         }
         let joined = self.member_ids(|member| member.waiting.is_some());

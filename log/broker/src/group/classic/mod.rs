@@ -274,10 +274,10 @@ impl ClassicGroup {
 
     fn begin_rebalance(&mut self, cause: &str, not_before: Option<i64>, out: &mut Out) {
         if matches!(self.state, State::Joining { .. }) {
-            tracing::debug!(group = %self.id, cause, "the rebalance under way takes in a change");
+            tracing::debug!(group = &*self.id, cause, "the rebalance under way takes in a change");
             return;
         }
-        tracing::info!(group = %self.id, generation = %self.generation, cause, "rebalancing");
+        tracing::info!(group = &*self.id, generation = %self.generation, cause, "rebalancing");
         for (member_id, member) in &mut self.members {
             member.sync_deadline = None;
             if let Some(Waiting::Sync(_)) = member.waiting {

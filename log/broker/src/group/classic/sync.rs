@@ -25,7 +25,7 @@ impl ClassicGroup {
                 }
             }
             let (generation, members) = (self.generation, self.members.len());
-            tracing::info!(group = %self.id, %generation, members, "rebalanced");
+            tracing::info!(group = &*self.id, %generation, members, "rebalanced");
             self.state = State::Stable;
             self.store(out);
         }

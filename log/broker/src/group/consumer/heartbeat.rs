@@ -251,7 +251,7 @@ impl ConsumerGroup {
         let assignor = Assignor::elect(members.iter().map(|(_, member)| member.assignor));
         let shares = assignor.assign(&subscribers.collect::<Vec<_>>(), &topics);
         let (name, size) = (assignor.name(), members.len());
-        tracing::info!(group = %self.id, %epoch, members = size, assignor = name, "assigned");
+        tracing::info!(group = &*self.id, %epoch, members = size, assignor = name, "assigned");
 
         self.store(StoredConsumerGroup { epoch, target_epoch: epoch, topics, stored_ms: 0 }, out);
         let mut senders_share = Assignment::new();

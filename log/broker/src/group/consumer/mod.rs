@@ -291,7 +291,7 @@ impl ConsumerGroup {
 
     fn next_epoch(&self, cause: &str) -> Generation {
         let epoch = Generation(self.stored.epoch.0 % i32::MAX as u32 + 1);
-        tracing::info!(group = %self.id, %epoch, cause, "rebalancing");
+        tracing::info!(group = &*self.id, %epoch, cause, "rebalancing");
         epoch
     }
 

@@ -17,6 +17,7 @@ mod cluster;
 mod configs;
 mod consumer_groups;
 mod fetching;
+mod mutations;
 mod offsets;
 mod peer;
 mod producing;
@@ -108,6 +109,11 @@ impl Findings {
     }
 }
 
+/// How many steps it takes to reach the highest version of every API.
+fn ranks() -> i16 {
+    ApiKey::ALL.iter().map(|api| api.versions().len()).max().unwrap() as i16
+}
+
 async fn run_on_both(
     addresses: [&str; 2],
     rank: i16,
@@ -134,8 +140,7 @@ async fn every_version_of_every_api_answers_as_kafka_does() {
     let ours = listen(&broker).await.to_string();
 
     let mut findings = Findings::default();
-    let ranks = ApiKey::ALL.iter().map(|api| api.versions().len()).max().unwrap();
-    for rank in 0..ranks as i16 {
+    for rank in 0..ranks() {
         let run = |script: &Script| run_on_both([&kafka, &ours], rank, *script);
         for script in EXCLUSIVE_SCRIPTS {
             findings.compare(run(script).await);

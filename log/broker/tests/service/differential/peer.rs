@@ -47,6 +47,8 @@ pub(super) struct Peer {
     pub started_ms: i64,
     normalizer: Normalizer,
     steps: Vec<Step>,
+    /// The frames of the requests whose answers are compared.
+    pub asked: Vec<Vec<u8>>,
 }
 
 impl Peer {
@@ -59,6 +61,7 @@ impl Peer {
             started_ms,
             normalizer: Normalizer::new(prefix, address, started_ms),
             steps: Vec::new(),
+            asked: Vec::new(),
         }
     }
 
@@ -94,6 +97,7 @@ impl Peer {
         R: ApiRequest<Response: Clone + Debug>,
     {
         let version = self.version(R::KEY);
+        self.asked.push(frame(1, version, request.clone()));
         let mut response = self.call(version, request).await;
         response.as_mut().map(trim);
         self.record(R::KEY, version, label, response.clone().map(Into::into));

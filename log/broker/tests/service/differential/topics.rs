@@ -7,17 +7,13 @@ use uuid::Uuid;
 use super::cluster::metadata_of;
 use super::fetching::{END, list_offsets};
 use super::peer::{Peer, Topic};
+use crate::requests::{STREAMS_CONFIGS, creation_of};
 
 const TIMEOUT_MS: i32 = 60_000;
 const SET_ON_THE_TOPIC: i8 = 1;
 
 fn new_topic(name: &str, num_partitions: i32, configs: &[(&str, &str)]) -> CreatableTopic {
-    let configs = configs.iter().map(|&(name, value)| CreatableTopicConfig {
-        name: name.into(),
-        value: Some(value.into()),
-    });
-    let (name, configs) = (name.into(), configs.collect());
-    with!(CreatableTopic { name, num_partitions, replication_factor: -1, configs })
+    creation_of(name, num_partitions, configs).topics.remove(0)
 }
 
 impl Peer {
@@ -60,14 +56,7 @@ async fn create(peer: &mut Peer, label: &str, topics: Vec<CreatableTopic>, valid
 
 pub(super) async fn creation(peer: &mut Peer) {
     let (name, other) = (peer.name("a.b"), peer.name("other"));
-    let as_streams_does = [
-        ("cleanup.policy", "compact,delete"),
-        ("retention.ms", "-1"),
-        ("segment.bytes", "52428800"),
-        ("message.timestamp.type", "CreateTime"),
-        ("min.compaction.lag.ms", "1000"),
-    ];
-    let topic = new_topic(&name, 2, &as_streams_does);
+    let topic = new_topic(&name, 2, &STREAMS_CONFIGS);
     create(peer, "only validated", vec![topic.clone()], true).await;
     create(peer, "new", vec![topic.clone()], false).await;
     create(peer, "again", vec![topic], false).await;
