@@ -1,6 +1,6 @@
 //! Totals wiki edits by channel and hour, exactly once: `edits [FILE] [--log LOG]`.
 //!
-//! Run it again, or kill it halfway and run it again, and it carries on where it left off.
+//! Each run appends FILE, if given, and then counts on from where the last run ended or was killed.
 
 mod input;
 mod report;

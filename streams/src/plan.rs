@@ -98,6 +98,12 @@ impl Plan {
         self.sections.iter().flat_map(|section| &section.inputs)
     }
 
+    /// The index of the section that reads one of the app's repartition topics.
+    pub(crate) fn reader_of(&self, topic: &Arc<str>) -> usize {
+        let reads = |section: &Section| section.inputs.iter().any(|input| input.topic == *topic);
+        self.sections.iter().position(reads).expect("a repartition topic has both its ends")
+    }
+
     /// Whether the app itself writes to `topic`.
     pub(crate) fn writes(&self, topic: &Arc<str>) -> bool {
         self.sections.iter().any(|section| section.writes(topic))

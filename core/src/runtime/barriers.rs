@@ -39,6 +39,12 @@ impl Barriers {
         assert!(waited, "the sender lives in `self`");
     }
 
+    /// Whether [`reached`](Self::reached) has nothing to wait for. Polling that once cannot tell,
+    /// because tokio makes a busy task yield.
+    pub fn has_reached(&self, barrier: Barrier) -> bool {
+        *self.reached.borrow() >= barrier
+    }
+
     pub(super) fn request(&self) -> Barrier {
         Barrier(self.requested.fetch_add(1, Ordering::AcqRel) + 1)
     }

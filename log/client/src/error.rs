@@ -128,7 +128,14 @@ impl Error {
             Some(detail) => format!("{} ({code})", detail.trim_end_matches('.')),
             None => format!("the broker answered {code}"),
         };
-        Self::new(kind, message).edit(|details| {
+        let advice = match code {
+            ErrorCode::INVALID_TIMESTAMP => {
+                "; raise the topic's message.timestamp.after.max.ms or \
+                 message.timestamp.before.max.ms"
+            }
+            _ => "",
+        };
+        Self::new(kind, message + advice).edit(|details| {
             details.code = Some(code);
             details.retriable = code.is_retriable() || code == ErrorCode::CONCURRENT_TRANSACTIONS;
         })

@@ -2,6 +2,7 @@
 
 mod commit;
 mod ending;
+mod lost_offsets;
 mod member;
 mod pace;
 mod shared;
@@ -13,8 +14,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{BoxFuture, Either, OptionFuture, select};
+pub(crate) use lost_offsets::would_count_twice;
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Log;
+use millstream_protocol::ErrorCode;
 pub(crate) use shared::Shared;
 use tokio_util::sync::CancellationToken;
 
@@ -47,9 +50,17 @@ enum Setback {
 impl From<Error> for Setback {
     /// Goes by the client's own error, so that a closure's timeout is not taken for the log's.
     fn from(error: Error) -> Self {
-        let is_from_log = error.downcast_ref::<millstream_client::Error>().is_some();
+        let Some(cause) = error.downcast_ref::<millstream_client::Error>() else {
+            return Self::Final(error);
+        };
+        // Joining again would displace the successor, and the two would take turns for ever.
+        if cause.code() == Some(ErrorCode::FENCED_INSTANCE_ID) {
+            let problem = "another instance has taken this one's place; if its state directory \
+                           is a copy, delete instance.json in it";
+            return Self::Final(Error::new(ErrorKind::Fenced, problem));
+        }
         match error.kind() {
-            ErrorKind::Unavailable | ErrorKind::TimedOut | ErrorKind::Fenced if is_from_log => {
+            ErrorKind::Unavailable | ErrorKind::TimedOut | ErrorKind::Fenced => {
                 Self::Passing(error)
             }
             _ => Self::Final(error),

@@ -15,8 +15,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use uuid::Uuid;
 
-use super::ending;
 use super::topics::Topics;
+use super::{ending, lost_offsets};
 use crate::Summary;
 use crate::app::Settings;
 use crate::plan::{Plan, invalid};
@@ -59,6 +59,7 @@ impl Shared {
     ) -> Result<Self, Error> {
         let client = host::client(log);
         let topics = Topics::prepare(log, &plan, &settings).await?;
+        lost_offsets::check(client, &settings.name, &plan, &topics).await?;
         let ends = if is_bounded {
             ending::outside_ends(client, &plan, &topics).await?
         } else {

@@ -1,6 +1,8 @@
 //! The one RocksDB database of an instance.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::fs::File;
 use std::sync::Arc;
 
 use millstream_core::{Error, ErrorKind};
@@ -10,6 +12,8 @@ use tokio::sync::Mutex;
 use super::StateDirectory;
 
 const MAX_OPEN_FILES: i32 = 256;
+/// Left in a database that turned out to be damaged, so that the next start rebuilds it.
+const DAMAGED_FILE: &str = "DAMAGED";
 const BLOOM_BITS_PER_KEY: f64 = 10.0;
 
 /// All of an instance's stores, a column family each, within one memory budget.
@@ -19,7 +23,7 @@ pub(crate) struct Database {
     /// land after a later one.
     turn: Arc<Mutex<()>>,
     /// Declared after `db`, which must close before another instance may have the directory.
-    _directory: Option<Arc<StateDirectory>>,
+    directory: Option<Arc<StateDirectory>>,
 }
 
 impl Database {
@@ -33,7 +37,8 @@ impl Database {
         let path = match &directory {
             Some(directory) => directory.database_path(),
             None => {
-                options.set_env(&rocksdb::Env::mem_env().map_err(failed)?);
+                options
+                    .set_env(&rocksdb::Env::mem_env().map_err(|e| Error::new(ErrorKind::Io, e))?);
                 // The crate creates the path on the real disk even so. This one is always there.
                 std::env::temp_dir()
             }
@@ -46,15 +51,32 @@ impl Database {
             let describe = |name| ColumnFamilyDescriptor::new(name, options.clone());
             DB::open_cf_descriptors(&options, &path, names.into_iter().map(describe))
         };
+        let rebuild = |cause: &dyn Display| {
+            tracing::warn!("rebuilding damaged state in {}: {cause}", path.display());
+            std::fs::remove_dir_all(&path)
+        };
+        if directory.is_some() && path.join(DAMAGED_FILE).exists() {
+            rebuild(&"an earlier run could not read it")?;
+        }
         let db = match open() {
-            Err(error) if error.kind() == rocksdb::ErrorKind::Corruption && directory.is_some() => {
-                tracing::warn!("rebuilding damaged state in {}: {error}", path.display());
-                std::fs::remove_dir_all(&path)?;
+            Err(error) if is_damage(&error) && directory.is_some() => {
+                rebuild(&error)?;
                 open()
             }
             opened => opened,
         };
-        Ok(Arc::new(Self { db: db.map_err(failed)?, turn: Arc::default(), _directory: directory }))
+        let db = db.map_err(|cause| Error::new(ErrorKind::Io, format!("local state: {cause}")))?;
+        Ok(Arc::new(Self { db, turn: Arc::default(), directory }))
+    }
+
+    pub(super) fn failed(&self, cause: rocksdb::Error) -> Error {
+        let damaged = self.directory.as_ref().filter(|_| is_damage(&cause));
+        let advice = match damaged.map(|it| File::create(it.database_path().join(DAMAGED_FILE))) {
+            Some(Ok(_)) => "; start the app again, and it rebuilds its state from the log",
+            Some(Err(_)) => "; delete it, and the app rebuilds it from the log",
+            None => "",
+        };
+        Error::new(ErrorKind::Io, format!("local state: {cause}{advice}"))
     }
 
     pub(super) fn family(&self, family: &str) -> &ColumnFamily {
@@ -77,9 +99,9 @@ pub(super) fn family(store: &str) -> String {
     format!("store/{store}")
 }
 
-pub(super) fn failed(cause: rocksdb::Error) -> Error {
-    let advice = "if it is damaged, delete it and the app rebuilds it from the log";
-    Error::new(ErrorKind::Io, format!("local state failed: {cause}; {advice}"))
+/// RocksDB reports a missing file as it does a full disk, which rebuilding would not help.
+fn is_damage(error: &rocksdb::Error) -> bool {
+    error.kind() == rocksdb::ErrorKind::Corruption || error.as_ref().contains("No such file")
 }
 
 fn options(budget_bytes: usize) -> Options {

@@ -9,8 +9,7 @@ use millstream_protocol::{Offset, PartitionId, TopicId, TopicPartition};
 use rocksdb::{ReadOptions, WriteBatch};
 use serde::{Deserialize, Serialize};
 
-use super::Database;
-use super::database::{self, failed};
+use super::{Database, database};
 use crate::format::state::{decode_value, encode_value};
 
 // After the partition, one byte says what a key is for.
@@ -78,7 +77,7 @@ impl Store {
             keys.push(key[prefix_bytes..].to_vec());
             cursor.next();
         }
-        cursor.status().map_err(failed)?;
+        cursor.status().map_err(|cause| self.database.failed(cause))?;
         Ok(keys)
     }
 
@@ -110,7 +109,11 @@ impl Store {
         let clear = move || {
             let (from, to) = (store.full_key(POSITION, &[]), store.full_key(PAST_DATA, &[]));
             let family = store.database.family(&store.family);
-            store.database.db.delete_range_cf(family, from, to).map_err(failed)
+            store
+                .database
+                .db
+                .delete_range_cf(family, from, to)
+                .map_err(|cause| store.database.failed(cause))
         };
         self.database.in_turn(clear).await
     }
@@ -127,7 +130,7 @@ impl Store {
         let position =
             Position { changelog: self.changelog_id, next_offset, written_at: Timestamp::now() };
         batch.put_cf(family, self.full_key(POSITION, &[]), encode_value(&position)?);
-        self.database.db.write(batch).map_err(failed)
+        self.database.db.write(batch).map_err(|cause| self.database.failed(cause))
     }
 
     fn get_in<V>(
@@ -138,7 +141,7 @@ impl Store {
     ) -> Result<Option<V>, Error> {
         let family = self.database.family(&self.family);
         let value = self.database.db.get_pinned_cf(family, self.full_key(space, key));
-        value.map_err(failed)?.map(|bytes| read(&bytes)).transpose()
+        value.map_err(|cause| self.database.failed(cause))?.map(|bytes| read(&bytes)).transpose()
     }
 
     fn full_key(&self, space: u8, key: &[u8]) -> Vec<u8> {

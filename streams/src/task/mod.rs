@@ -8,7 +8,6 @@ mod start;
 use std::fmt;
 use std::sync::Arc;
 
-use futures::FutureExt;
 use millstream_core::Running;
 use millstream_core::host::{Barrier, Run};
 use millstream_protocol::PartitionId;
@@ -53,6 +52,6 @@ impl Task {
 
     /// Whether a barrier is on its way and has yet to reach every sink.
     pub(crate) fn is_draining(&self) -> bool {
-        self.barrier.is_some_and(|b| self.run.barriers().reached(b).now_or_never().is_none())
+        self.barrier.is_some_and(|barrier| !self.run.barriers().has_reached(barrier))
     }
 }

@@ -11,8 +11,7 @@ use millstream_protocol::TopicPartition;
 use super::input::OpenedInput;
 use super::{Task, TaskHost, TaskId};
 use crate::format::progress;
-use crate::instance::Shared;
-use crate::plan::invalid;
+use crate::instance::{Shared, would_count_twice};
 use crate::state::{Store, restore};
 
 pub(crate) async fn start(shared: Arc<Shared>, id: TaskId) -> Result<Task, Error> {
@@ -32,11 +31,7 @@ pub(crate) async fn start(shared: Arc<Shared>, id: TaskId) -> Result<Task, Error
         let restored = restore(&store, client, &shared.fetcher).await?;
         shared.summary.lock().restored += restored;
         if committed.is_empty() && !store.is_empty()? {
-            return Err(invalid(format!(
-                "the state {} holds data, but the group {app} has no offset in {}, so records \
-                 would count twice; set the offsets again, or give the app a new name",
-                planned.name, partitions[0]
-            )));
+            return Err(would_count_twice(app, &partitions[0]));
         }
         stores.insert(planned.name.clone(), store);
     }

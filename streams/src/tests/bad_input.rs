@@ -1,5 +1,6 @@
 //! Records, blueprints and topics that an app must refuse.
 
+use millstream_client::{ConfigChange, ConfigResource};
 use millstream_core::{ErrorKind, Origin, Pipeline};
 use millstream_log::Text;
 
@@ -119,11 +120,42 @@ async fn more_input_partitions_are_fine_behind_a_key_by_and_refused_without_one(
 }
 
 #[tokio::test]
-async fn state_without_its_offsets_is_refused() {
+async fn state_without_its_offsets_is_refused_before_anything_is_read_again() {
     let fixture = Fixture::new(1).await;
     fixture.append_to(0, &[1]).await;
     fixture.app().run_to_end(&fixture.log).await.unwrap();
-    millstream_log::host::client(&fixture.log).delete_group("counter").await.unwrap();
+    let repartition = fixture.log.topic("counter-by-user-repartition", Text);
+    let end = repartition.cursor(Start::End).await.unwrap();
+
+    fixture.log.client().delete_group("counter").await.unwrap();
     let error = fixture.app().run_to_end(&fixture.log).await.unwrap_err().to_string();
-    assert!(error.contains("records would count twice"), "{error}");
+    assert!(error.contains("no offset in clicks, so records would count twice"), "{error}");
+    assert_eq!(repartition.cursor(Start::End).await.unwrap(), end);
+}
+
+#[tokio::test]
+async fn an_input_that_was_deleted_and_loaded_again_is_refused() {
+    let fixture = Fixture::new(1).await;
+    fixture.append_to(0, &[1]).await;
+    fixture.app().run_to_end(&fixture.log).await.unwrap();
+    fixture.log.delete_topic("clicks").await.unwrap();
+    fixture.append_to(0, &[1]).await;
+    let error = fixture.app().run_to_end(&fixture.log).await.unwrap_err().to_string();
+    assert!(error.contains("no offset in clicks, so records would count twice"), "{error}");
+}
+
+#[tokio::test]
+async fn a_time_that_the_output_topic_refuses_names_the_config_that_lets_it_in() {
+    const CONFIG: &str = "message.timestamp.after.max.ms";
+    let fixture = Fixture::new(1).await;
+    fixture.log.create_topic(NewTopic::new("counts").config(CONFIG, "3600000")).await.unwrap();
+    let far_ahead = "2999-01-01T00:00:00Z".parse::<Timestamp>().unwrap().as_millis();
+    fixture.append_to(0, &[far_ahead]).await;
+    let error = fixture.app().run_to_end(&fixture.log).await.unwrap_err().to_string();
+    assert!(error.contains("counts") && error.contains(CONFIG), "{error}");
+
+    let topic = ConfigResource::Topic("counts".into());
+    fixture.log.client().alter_configs(&topic, vec![ConfigChange::reset(CONFIG)]).await.unwrap();
+    fixture.app().run_to_end(&fixture.log).await.unwrap();
+    assert_eq!(fixture.results().await, Counts::from([((far_ahead, 0), 1)]));
 }

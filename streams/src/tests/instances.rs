@@ -80,3 +80,12 @@ async fn an_instance_dropped_halfway_is_replaced_without_loss() {
     app.state_directory(state.path()).run_to_end(&fixture.log).await.unwrap();
     assert!(fixture.results().await == batch_counts(&clicks));
 }
+
+/// More tasks than tokio lets one poll look at before it forces a yield.
+#[tokio::test(flavor = "multi_thread")]
+async fn one_instance_runs_hundreds_of_tasks() {
+    let (fixture, clicks) = (Fixture::new(150).await, clicks(4, 1500, 20));
+    fixture.append(&clicks).await;
+    fixture.app().run_to_end(&fixture.log).await.unwrap();
+    assert!(fixture.results().await == batch_counts(&clicks));
+}

@@ -1,6 +1,7 @@
 //! Whole apps, on an in-memory log.
 
 mod bad_input;
+mod fencing;
 mod instances;
 mod windows;
 
@@ -33,8 +34,11 @@ struct Fixture {
 
 impl Fixture {
     async fn new(partitions: u32) -> Self {
-        let log = Log::in_memory().await.unwrap();
-        log.create_topic(NewTopic::new("clicks").partitions(partitions)).await.unwrap();
+        Self::on(Log::in_memory().await.unwrap(), partitions).await
+    }
+
+    async fn on(log: Log, partitions: u32) -> Self {
+        log.ensure_topic(NewTopic::new("clicks").partitions(partitions)).await.unwrap();
         let disorder = Duration::from_millis(DISORDER_MS as u64);
         let time = |click: &Click| Timestamp::from_millis(click.time);
         let clicks = log.topic("clicks", Json).event_time(time, disorder).round_robin();

@@ -1,5 +1,6 @@
 //! `kill -9`, and local state that is behind or gone.
 
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Duration;
@@ -119,10 +120,26 @@ fn a_restart_replays_only_the_tail_of_the_changelog() {
 #[test]
 fn open_windows_carry_on_from_the_changelog_when_local_state_is_deleted_or_damaged() {
     let (job, input) = (Job::embedded(), Input::sample(3));
-    let parts: Vec<_> = input.lines.chunks(2000).collect();
+    let database = job.state().join("edit-totals/0/rocksdb");
+    let files = |part_of_name: &'static str| {
+        let paths = fs::read_dir(&database).unwrap().map(|entry| entry.unwrap().path());
+        paths.filter(move |path| path.file_name().unwrap().to_str().unwrap().contains(part_of_name))
+    };
+    let parts: Vec<_> = input.lines.chunks(700).collect();
     job.run_on(parts[0]);
     fs::remove_dir_all(job.state()).unwrap();
     job.run_on(parts[1]);
-    fs::write(job.state().join("edit-totals/0/rocksdb/CURRENT"), "damaged").unwrap();
-    assert_same(&job.run_on(parts[2]), &input.expected);
+    fs::write(database.join("CURRENT"), "damaged").unwrap();
+    job.run_on(parts[2]);
+    files("MANIFEST").for_each(|path| fs::remove_file(path).unwrap());
+    job.run_on(parts[3]);
+
+    // Opening moves the write-ahead log into tables, whose damage shows only when they are read.
+    run(&mut job.edits(), 0);
+    for table in files(".sst").map(|path| fs::File::options().write(true).open(path).unwrap()) {
+        table.write_all_at(b"damaged!", 0).unwrap();
+    }
+    let failed = run(job.edits().arg(job.file(parts[4].join("\n"))), 1);
+    assert!(failed.stderr.contains("start the app again"), "{}", failed.stderr);
+    assert_same(&job.run_on(&parts[5..].concat()), &input.expected);
 }

@@ -204,7 +204,8 @@ impl Client {
     /// Drops what is known of a topic. A lookup under way stays, for all who noticed the change.
     pub(crate) fn forget_topic(&self, name: &str) {
         let topics = &mut self.0.metadata.lock().topics;
-        if topics.get(name).is_some_and(|(_, lookup)| lookup.clone().now_or_never().is_some()) {
+        let is_done = |lookup| tokio::task::unconstrained(lookup).now_or_never().is_some();
+        if topics.get(name).is_some_and(|(_, lookup)| is_done(lookup.clone())) {
             topics.remove(name);
         }
     }
