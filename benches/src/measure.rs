@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Options, Result};
 
+/// The unit of work that is done once, whose time is shown instead of its rate.
+pub(crate) const ONCE: &str = "time";
+
 /// One run of one side, whose output has been checked.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Sample {

@@ -1,9 +1,16 @@
 //! Prints reports as a Markdown table.
 
-use crate::measure::{Clock, Report, SideReport, Spread};
+use crate::measure::{Clock, ONCE, Report, SideReport, Spread};
 
-const HEADINGS: [&str; 7] =
-    ["Work", "Side", "Per second", "Per CPU-second", "Peak MB", "Ours to theirs", "Target"];
+const HEADINGS: [&str; 7] = [
+    "Work",
+    "Side",
+    "Per second, or time",
+    "Per CPU-second, or CPU",
+    "Peak MB",
+    "Ours to theirs",
+    "Target",
+];
 
 pub(crate) fn render(reports: &[Report]) -> String {
     let mut lines = vec![HEADINGS.map(String::from)];
@@ -22,15 +29,22 @@ pub(crate) fn render(reports: &[Report]) -> String {
 
 fn cells(report: &Report, side: &SideReport) -> [String; HEADINGS.len()] {
     let clock = if report.clock == Clock::Cpu { " by CPU" } else { "" };
-    let work = format!("{} ({})", report.case, report.unit);
+    let (rate, cpu_rate) = (side.per_second, side.per_cpu_second.median);
+    let (work, wall, cpu) = if report.unit == ONCE {
+        let [median, lowest, highest] = [rate.median, rate.highest, rate.lowest].map(|it| 1e3 / it);
+        let wall = spread(Spread { median, lowest, highest }, " ms");
+        (report.case.clone(), wall, figure(1e3 / cpu_rate) + " ms")
+    } else {
+        (format!("{} ({})", report.case, report.unit), spread(rate, ""), figure(cpu_rate))
+    };
     let verdict = |(target, ratio): (f64, Spread)| {
         format!("{target}× {}", if ratio.median >= target { "met" } else { "missed" })
     };
     [
         if side.ratio.is_none() { work } else { String::new() },
         side.side.clone(),
-        spread(side.per_second, ""),
-        figure(side.per_cpu_second.median),
+        wall,
+        cpu,
         format!("{:.0}", side.peak_megabytes),
         side.ratio.map(|ratio| spread(ratio, "×") + clock).unwrap_or_default(),
         side.target.zip(side.ratio).map(verdict).unwrap_or_default(),

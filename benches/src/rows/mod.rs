@@ -17,8 +17,15 @@ pub(crate) struct Row {
     pub(crate) side: fn(&[String]) -> Result<Sample>,
 }
 
-pub(crate) const ALL: &[Row] =
-    &[operators::ROW, embedded::ROW, broker::STREAMING, broker::SYNCED, broker::START, edits::ROW];
+pub(crate) const ALL: &[Row] = &[
+    operators::ROW,
+    embedded::ROW,
+    broker::STREAMING,
+    broker::SYNCED,
+    broker::START,
+    broker::SCALE,
+    edits::ROW,
+];
 
 pub(crate) fn names() -> PossibleValuesParser {
     PossibleValuesParser::new(ALL.iter().map(|row| row.name))

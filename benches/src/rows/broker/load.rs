@@ -33,7 +33,7 @@ struct Percentiles {
     p99: f64,
 }
 
-fn cli(server: &Server, arguments: &str) -> Result<String> {
+pub(super) fn cli(server: &Server, arguments: &str) -> Result<String> {
     let mut command = Command::new(sibling("millstream")?);
     command.args(arguments.split_whitespace()).args(["--log", &server.address()]);
     Ok(process::run(&mut command)?.stdout)

@@ -2,6 +2,7 @@
 
 mod limits;
 mod load;
+mod scale;
 mod server;
 
 use std::time::{Duration, Instant};
@@ -9,13 +10,14 @@ use std::time::{Duration, Instant};
 use self::load::Load;
 use self::server::{Kind, Server};
 use super::Row;
-use crate::measure::{Case, Clock, Report, Sample, Side};
+use crate::measure::{Case, Clock, ONCE, Report, Sample, Side};
 use crate::process::{run_side, settle_disk};
 use crate::{Options, Result};
 
 pub(super) const STREAMING: Row = Row { name: "broker", run: streaming, side: limits::side };
 pub(super) const SYNCED: Row = Row { name: "broker-fsync", run: synced, side: limits::side };
 pub(super) const START: Row = Row { name: "broker-start", run: start, side: limits::side };
+pub(super) const SCALE: Row = Row { name: "broker-scale", run: scale::run, side: limits::side };
 
 const STREAMED_BYTES: u64 = 500_000_000;
 const SYNCED_BYTES: u64 = 250_000_000;
@@ -88,8 +90,8 @@ fn synced(options: &Options) -> Result<Vec<Report>> {
             Side::new("Millstream", || load.p99_at(ours, RECORDS_PER_SECOND)),
             warmed(PEER, || load.p99_at(kafka, RECORDS_PER_SECOND))?.target(1.0),
         ];
-        let name = format!("Latency at {RECORDS_PER_SECOND} records/s with fsync, {spread}");
-        reports.push(Case { name, unit: "1 / p99", clock: Clock::Wall, sides }.measure(options)?);
+        let name = format!("p99 latency at {RECORDS_PER_SECOND} records/s with fsync, {spread}");
+        reports.push(Case { name, unit: ONCE, clock: Clock::Wall, sides }.measure(options)?);
     }
     Ok(reports)
 }
@@ -114,5 +116,5 @@ fn start(options: &Options) -> Result<Vec<Report>> {
     let sides =
         vec![restart("Millstream", Kind::Millstream)?, restart("Kafka", Kind::Kafka)?.target(20.0)];
     let name = "Start to first ack; memory when idle".to_owned();
-    Ok(vec![Case { name, unit: "starts", clock: Clock::Wall, sides }.measure(options)?])
+    Ok(vec![Case { name, unit: ONCE, clock: Clock::Wall, sides }.measure(options)?])
 }

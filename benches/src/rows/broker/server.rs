@@ -23,6 +23,8 @@ const KAFKA_SETTINGS: [&str; 3] = [
     // A deleted topic goes at once, not during a later measurement.
     "log.segment.delete.delay.ms=0",
 ];
+/// Millstream runs under this limit, soft and hard.
+pub(super) const OPEN_FILES: u32 = 4096;
 /// `USER_HZ`, which is fixed for `/proc`.
 const TICKS_PER_SECOND: f64 = 100.0;
 
@@ -67,7 +69,9 @@ impl Server {
             self.pid = fs::read_to_string(self.directory().join("pid"))?.trim().parse()?;
             return Ok(());
         }
-        let mut serve = Command::new(sibling("millstream")?);
+        let mut serve = Command::new("sh");
+        serve.args(["-c", &format!(r#"ulimit -n {OPEN_FILES} && exec "$0" "$@""#)]);
+        serve.arg(sibling("millstream")?);
         serve.args(["serve", "--listen", &self.address(), "--data"]).arg(self.directory());
         let child = self.child.insert(serve.stderr(Stdio::piped()).spawn()?);
         self.pid = child.id();
@@ -83,13 +87,27 @@ impl Server {
     }
 
     pub(super) fn stop(&mut self) -> Result<()> {
+        self.stop_with(Signal::TERM)
+    }
+
+    pub(super) fn stop_with(&mut self, signal: Signal) -> Result<()> {
         if let Kind::Kafka = self.kind {
-            process::run(Command::new(KAFKA_SCRIPT).arg("stop").arg(self.directory()))?;
+            let mut script = Command::new(KAFKA_SCRIPT);
+            process::run(
+                script.arg("stop").arg(self.directory()).arg(signal.as_raw().to_string()),
+            )?;
         } else if let Some(mut child) = self.child.take() {
-            kill_process(Pid::from_child(&child), Signal::TERM)?;
+            kill_process(Pid::from_child(&child), signal)?;
             child.wait()?;
         }
         Ok(())
+    }
+
+    /// How many sockets the process has open.
+    pub(super) fn sockets(&self) -> Result<usize> {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid))?;
+        let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        Ok(targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count())
     }
 
     /// User and system seconds so far.
