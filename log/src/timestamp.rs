@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use millstream_core::{Error, ErrorKind};
+use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A point in time, to the millisecond.
@@ -17,8 +18,11 @@ pub struct Timestamp(i64);
 
 impl Timestamp {
     /// The time on the system's clock.
+    #[inline]
     pub fn now() -> Self {
-        SystemTime::now().into()
+        // Sinks ask for every record, and this is cheaper than going through `SystemTime`.
+        let now = clock_gettime(ClockId::Realtime);
+        Self(now.tv_sec * 1000 + now.tv_nsec / 1_000_000)
     }
 
     /// The time `millis` milliseconds after the start of 1970 in UTC.

@@ -149,7 +149,10 @@ impl Batcher {
         if self.builders[partition].is_empty() {
             return;
         }
-        let batch = std::mem::take(&mut self.builders[partition]);
+        // The next batch is likely as large, and growing to that would copy it several times.
+        let bytes = self.builders[partition].size_bytes();
+        let next = BatchBuilder::with_capacity(bytes + bytes / 16);
+        let batch = std::mem::replace(&mut self.builders[partition], next);
         self.gathered_bytes -= batch.size_bytes();
         self.has_room = false;
         self.outlet.send(PartitionId(partition as u32), batch);

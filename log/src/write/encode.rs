@@ -95,6 +95,7 @@ impl<T, K: 'static, V: 'static, P> RecordEncoder<T, K, V, P> {
         let partition = match (record.partition, &format.partitioner) {
             (Some(partition), _) => partition,
             (None, Partitioner::Custom(choose)) => choose(key, record.value.as_ref(), partitions),
+            (None, _) if partitions == 1 => 0,
             (None, Partitioner::KeyHash) if key.is_some() => {
                 partition_for_key(&self.key, partitions).0
             }

@@ -6,6 +6,9 @@ use super::header::TRANSACTIONAL;
 use super::{Batch, BatchHeader, BatchProducer, Compression, HEADER_BYTES};
 use super::{Header, Records, varint};
 
+/// The most that a record without headers takes beyond its key and value.
+const MAX_FRAMING_BYTES: usize = 32;
+
 /// Collects records into a [`Batch`], which must stay under 2 GiB.
 ///
 /// Headers are anything that iterates over [`Header`]s; `[]` is none.
@@ -70,7 +73,11 @@ impl BatchBuilder {
         value: Option<&[u8]>,
         headers: impl IntoIterator<Item = Header<'a>>,
     ) -> bool {
-        self.size_with(timestamp, key, value, headers) > limit
+        let mut headers = headers.into_iter().peekable();
+        let content = key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len);
+        let surely_fits =
+            headers.peek().is_none() && self.size_bytes() + MAX_FRAMING_BYTES + content <= limit;
+        !surely_fits && self.size_with(timestamp, key, value, headers) > limit
     }
 
     /// Adds a record.

@@ -124,7 +124,7 @@ impl Records {
     }
 
     /// The next record. An error ends the batch.
-    #[inline]
+    #[inline(always)]
     #[expect(clippy::should_implement_trait, reason = "an Iterator cannot lend")]
     pub fn next(&mut self) -> Option<Result<RecordRef<'_>, BatchError>> {
         self.remaining = self.remaining.checked_sub(1)?;
