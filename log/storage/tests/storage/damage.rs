@@ -155,9 +155,8 @@ fn batches_before_damage_are_served_even_if_the_index_must_be_rebuilt() {
     disk.flip_bit(first, disk.size(first).unwrap() * 8 - 1).unwrap();
     let log = open(&disk, &config());
     let read_from = |offset| log.read(request(Offset(offset)..log.end_offset(), 1 << 20));
-    for offset in 0..2 {
+    for offset in [0, 1, 3, 4, 5] {
         assert_eq!(split(read_from(offset).unwrap().records)[0], batches[offset as usize]);
     }
     assert!(matches!(read_from(2), Err(StorageError::Corrupt { .. })));
-    assert_eq!(split(read_from(3).unwrap().records), batches[3..6]);
 }

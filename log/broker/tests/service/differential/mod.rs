@@ -29,6 +29,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{LocalBoxFuture, join_all};
+use futures::{StreamExt, stream};
 use millstream_broker::{Broker, BrokerConfig};
 use millstream_cluster::config::CONFIGS;
 use millstream_protocol::ApiKey;
@@ -70,6 +71,10 @@ const SCRIPTS: &[Script] = scripts![
     consumer_groups::static_members,
     consumer_groups::changes_of_protocol,
     offsets::commits,
+];
+/// Kafka checks concurrent transactional writes together, and refuses them all with the error that
+/// suits one's version. So these run beside the others, but one at a time.
+const TRANSACTION_SCRIPTS: &[Script] = scripts![
     transactions::outcomes,
     transactions::fencing,
     transactions::offsets,
@@ -145,7 +150,9 @@ async fn every_version_of_every_api_answers_as_kafka_does() {
         for script in EXCLUSIVE_SCRIPTS {
             findings.compare(run(script).await);
         }
-        join_all(SCRIPTS.iter().map(run)).await.into_iter().for_each(|it| findings.compare(it));
+        let in_turn = stream::iter(TRANSACTION_SCRIPTS).then(run).collect::<Vec<_>>();
+        let (together, in_turn) = tokio::join!(join_all(SCRIPTS.iter().map(run)), in_turn);
+        together.into_iter().chain(in_turn).for_each(|it| findings.compare(it));
     }
 
     let mut peer = Peer::connect(&ours, 0, "", 0).await;

@@ -7,7 +7,7 @@ use millstream_broker::{BrokerConfig, Limits};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::peer::{Peer, wall_ms};
-use super::{EXCLUSIVE_SCRIPTS, SCRIPTS, ranks};
+use super::{EXCLUSIVE_SCRIPTS, SCRIPTS, TRANSACTION_SCRIPTS, ranks};
 use crate::harness::{Harness, info};
 use crate::requests::join_request;
 use crate::socket::listen;
@@ -18,7 +18,8 @@ const SIZE_BYTES: usize = 4;
 /// Runs every script, and leaves its topics, groups and transactions for the damage to reach.
 async fn scripted_requests(harness: &Harness, rank: i16) -> Vec<Vec<u8>> {
     let (address, mut requests) = (listen(&harness.broker).await.to_string(), Vec::new());
-    for (number, (_, script)) in EXCLUSIVE_SCRIPTS.iter().chain(SCRIPTS).enumerate() {
+    let scripts = [EXCLUSIVE_SCRIPTS, SCRIPTS, TRANSACTION_SCRIPTS].concat();
+    for (number, (_, script)) in scripts.into_iter().enumerate() {
         let mut peer = Peer::connect(&address, rank, &format!("s{number}-"), wall_ms()).await;
         script(&mut peer).await;
         requests.extend(peer.asked);
