@@ -88,13 +88,15 @@ struct Details {
     kind: ErrorKind,
     stage: Option<Arc<str>>,
     origin: Option<Origin>,
+    subject: Option<&'static str>,
     cause: Arc<dyn StdError + Send + Sync>,
 }
 
 impl Error {
     /// An error of this kind, from a message or from another error.
     pub fn new(kind: ErrorKind, cause: impl Into<BoxError>) -> Self {
-        Self(Arc::new(Details { kind, stage: None, origin: None, cause: cause.into().into() }))
+        let cause = cause.into().into();
+        Self(Arc::new(Details { kind, stage: None, origin: None, subject: None, cause }))
     }
 
     /// What went wrong.
@@ -124,6 +126,14 @@ impl Error {
         self
     }
 
+    /// Puts `subject` before the cause's message, leaving the cause as it is.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn about(mut self, subject: &'static str) -> Self {
+        Arc::make_mut(&mut self.0).subject = Some(subject);
+        self
+    }
+
     pub(crate) fn in_stage(mut self, stage: &Arc<str>) -> Self {
         Arc::make_mut(&mut self.0).stage.get_or_insert_with(|| stage.clone());
         self
@@ -142,6 +152,7 @@ impl Error {
             (None, Some(origin)) => write!(f, "{origin}: ")?,
             (None, None) => {}
         }
+        self.0.subject.iter().try_for_each(|subject| write!(f, "{subject}: "))?;
         write!(f, "{}", self.0.cause)?;
         let mut causes = std::iter::successors(self.source(), |&cause| cause.source());
         if with_causes { causes.try_for_each(|cause| write!(f, ": {cause}")) } else { Ok(()) }

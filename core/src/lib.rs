@@ -32,6 +32,7 @@ pub mod host {
         Chain, Fragment, Graph, Node, Placed, Port, TimeEffect, pipeline_graph, sink_from_node,
         source_from_node, source_with_handle,
     };
+    pub use crate::bridges::polled_node;
     pub use crate::runtime::{
         Barrier, BarrierInjector, Barriers, Build, Committer, Cx, Event, Guard, Hosts, InputId,
         NO_TIME, Run, Stage, Stamp, Upstream, start_hosted,

@@ -184,15 +184,29 @@ impl<K: Send + 'static, V: Send + 'static> Topic<K, V> {
     ///
     /// The partitions, the start and [`Until::End`](crate::Until::End) are looked up once, when it
     /// runs. A record's cursor covers its own partition only. It takes no group and no pattern.
+    ///
+    /// - **Barrier:** refused as the input of a durable pipeline.
+    ///
+    /// ```
+    /// # use {millstream_core::*, millstream_log::*};
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// let log = Log::in_memory().await?;
+    /// log.create_topic(NewTopic::new("clicks").partitions(2)).await?;
+    /// let clicks: Topic<(), u32> = log.topic("clicks", Json).round_robin();
+    /// Source::from_iter(0..6).run_with(clicks.value_sink()).await?;
+    ///
+    /// let counts = clicks
+    ///     .per_partition(Start::Beginning.until(Until::End))
+    ///     .flat_map_concat(|(id, records)| records.fold((id, 0), |(id, n), _| (id, n + 1)));
+    /// assert_eq!(counts.run_with(Sink::collect()).await?, [(0, 3), (1, 3)]);
+    /// # Ok(()) }
+    /// ```
     pub fn per_partition(
         &self,
         options: impl Into<ReadOptions>,
     ) -> Source<(u32, Source<Record<K, V>>)> {
-        let (topic, input) = (self.clone(), Arc::new(self.input(options)));
-        Source::from_iter([input])
-            .try_map_async(1, async |input| Ok(input.split().await?))
-            .map_concat(|partitions| partitions)
-            .map(move |(id, options)| (id, topic.records(options)))
+        let topic = self.clone();
+        source_from_node(self.input(options).into_split_node(move |part| topic.records(part)))
     }
 
     /// The cursor that reading with these options would begin at, now.
@@ -220,6 +234,19 @@ impl<K: Send + 'static, V: Send + 'static> Topic<K, V> {
 
     /// Like [`sink`](Self::sink), but emits where each record went, in input order, once the log
     /// has acknowledged it. In an app, these writes are outside the transaction.
+    ///
+    /// - **Fails** when the log does not take a record, whatever the supervision.
+    /// - **Barrier:** waits for the acknowledgements.
+    ///
+    /// ```
+    /// # use {millstream_core::*, millstream_log::*};
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// let clicks: Topic<(), u32> = Log::in_memory().await?.topic("clicks", Json);
+    /// let records = Source::from_iter([7, 8]).map(|n| NewRecord::value(n).partition(0));
+    /// let offsets = records.via(clicks.flow()).map(|appended| appended.offset());
+    /// assert_eq!(offsets.run_with(Sink::collect()).await?, [0, 1]);
+    /// # Ok(()) }
+    /// ```
     pub fn flow<T: Into<NewRecord<K, V>> + Send + 'static>(&self) -> Flow<T, Appended> {
         write::flow(&self.log, &self.selector, self.format.clone())
     }

@@ -49,7 +49,9 @@ operators!(
         let input = builder.branch(self.fragment.outlet);
         let output = build(&mut builder, input);
         let outlet = builder.add_source(output.fragment);
-        <Out![U]>::assemble(Fragment { graph: builder.finish(), outlet }, self.handle)
+        let mut fragment = Fragment { graph: builder.finish(), outlet };
+        fragment.anchor_sinks(false);
+        <Out![U]>::assemble(fragment, self.handle)
     }
 );
 
@@ -78,6 +80,15 @@ impl<T: Send + 'static, R: Send + 'static, M: Send + 'static> Sink<T, R, M> {
 impl GraphBuilder {
     /// Sends a clone of each element to every branch. It cancels `source` once all of them have
     /// cancelled.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// let signed = Source::from_iter(1..=2).graph(|graph, numbers| {
+    ///     let [plain, negated] = graph.broadcast(numbers);
+    ///     plain.zip(negated.map(|n: i32| -n))
+    /// });
+    /// assert_eq!(testkit::collect(signed), [(1, -1), (2, -2)]);
+    /// ```
     pub fn broadcast<T: Clone + Send + 'static, const N: usize>(
         &mut self,
         source: Source<T>,
@@ -158,7 +169,7 @@ impl GraphBuilder {
     }
 
     /// Ends a branch in a sink whose result is not needed. The stream's result waits for it, and
-    /// fails if it does.
+    /// its failure counts as one of the graph's output.
     pub fn attach<R, M>(&mut self, side: Pipeline<R, M>) {
         self.add(side.graph);
     }

@@ -56,6 +56,12 @@ pub trait Chain: Sized {
         self.fragment().push(node);
         self.retype()
     }
+
+    /// Presents the operator just added as a part of `operator`, which is what the user wrote.
+    fn part_of(mut self, operator: &'static str) -> Self {
+        self.fragment().graph.rename_last(operator);
+        self
+    }
 }
 
 /// Defines methods on both `Source<T, M>` and `Flow<In, T, M>`.
@@ -104,6 +110,18 @@ operators!(
     }
 
     /// Like [`via`](Self::via), making one handle from this blueprint's and the flow's.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// # testkit::run(async {
+    /// let queued = Source::queue(8, Overflow::Backpressure);
+    /// let both = queued.via_with(Flow::new().kill_switch(), |queue, switch| (queue, switch));
+    /// let ((queue, switch), running) = both.to(Sink::ignore()).start()?;
+    /// assert!(queue.offer(1).await.is_accepted());
+    /// switch.shutdown();
+    /// running.await
+    /// # }).unwrap();
+    /// ```
     pub fn via_with<U: Send + 'static, H: Send + 'static, N: Send + 'static>(
         mut self,
         flow: Flow<T, U, H>,
@@ -115,6 +133,16 @@ operators!(
     }
 
     /// Changes the handle that [`Pipeline::start`](crate::Pipeline::start) gives.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// # testkit::run(async {
+    /// let endless = Source::repeat(1).kill_switch().map_handle(|switch| move || switch.shutdown());
+    /// let (stop, running) = endless.to(Sink::ignore()).start()?;
+    /// stop();
+    /// running.await
+    /// # }).unwrap();
+    /// ```
     pub fn map_handle<N: Send + 'static>(
         self,
         f: impl Fn(M) -> N + Send + Sync + 'static,

@@ -47,6 +47,7 @@ impl<In: Send + 'static, Out: Send + 'static, M: Send + 'static> Flow<In, Out, M
     pub fn from_sink_and_source<R, H>(sink: Sink<In, R, H>, source: Source<Out, M>) -> Self {
         let Source { mut fragment, handle, .. } = source;
         fragment.graph.append(sink.graph, Port::Inlet);
+        fragment.anchor_sinks(false);
         Self::assemble(fragment, handle)
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tracing::Span;
 
 use super::Node;
+use super::owners::Anchor;
 use crate::{Error, ErrorKind, Supervision};
 
 /// Where a node's input comes from.
@@ -44,6 +45,7 @@ pub struct Placed {
     inputs: Vec<Port>,
     name: Option<Arc<str>>,
     supervision: Option<Supervision>,
+    pub(super) anchor: Option<Anchor>,
 }
 
 impl Placed {
@@ -84,7 +86,7 @@ impl Placed {
 /// Nodes in an order where each comes after those that feed it.
 #[derive(Clone, Default)]
 pub struct Graph {
-    nodes: Vec<Placed>,
+    pub(super) nodes: Vec<Placed>,
 }
 
 impl Graph {
@@ -95,7 +97,13 @@ impl Graph {
 
     /// Adds a node, giving its index.
     pub fn push(&mut self, node: Node, inputs: Vec<Port>) -> usize {
-        self.nodes.push(Placed { node: Arc::new(node), inputs, name: None, supervision: None });
+        self.nodes.push(Placed {
+            node: Arc::new(node),
+            inputs,
+            name: None,
+            supervision: None,
+            anchor: None,
+        });
         self.nodes.len() - 1
     }
 
@@ -103,7 +111,8 @@ impl Graph {
     pub fn append(&mut self, other: Graph, inlet: Port) -> usize {
         let base = self.nodes.len();
         self.nodes.extend(other.nodes.into_iter().map(|mut placed| {
-            placed.inputs.iter_mut().for_each(|port| *port = port.moved(base, inlet));
+            let anchor = placed.anchor.as_mut().map(|anchor| &mut anchor.port);
+            placed.inputs.iter_mut().chain(anchor).for_each(|port| *port = port.moved(base, inlet));
             placed
         }));
         base
@@ -183,6 +192,17 @@ impl Graph {
         }
     }
 
+    /// The nodes without an input whose elements can get to `node`.
+    pub(crate) fn sources_of(&self, node: usize) -> impl Iterator<Item = usize> {
+        let mut leads_there = vec![false; self.nodes.len() + 1];
+        leads_there[node] = true;
+        (0..=node).rev().filter(move |&node| {
+            let inputs = &self.nodes[node].inputs;
+            inputs.iter().for_each(|&port| leads_there[self.feeder(port)] |= leads_there[node]);
+            leads_there[node] && inputs.is_empty()
+        })
+    }
+
     /// Gives connected nodes the same number, ignoring the inputs of nodes that `separates`
     /// picks. The inlet has the last entry, and is joined to `outlet`.
     pub(crate) fn groups(
@@ -229,7 +249,8 @@ impl Graph {
 
 impl Placed {
     fn renumbered(&self, moved_to: &[usize]) -> Placed {
-        let mut placed = self.clone();
+        // An anchor may lie on the far side of a cut.
+        let mut placed = Placed { anchor: None, ..self.clone() };
         for port in &mut placed.inputs {
             if let Port::Output { node, .. } = port {
                 *node = moved_to[*node];

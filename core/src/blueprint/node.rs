@@ -26,6 +26,7 @@ pub struct Node {
     pub(super) problem: Option<Error>,
     pub(super) refusal: Option<&'static str>,
     pub(super) commits_offsets: bool,
+    pub(super) handles_failures: bool,
     pub(super) is_sink: bool,
     pub(super) is_listed: bool,
     is_boundary: bool,
@@ -45,6 +46,7 @@ impl Node {
             problem: None,
             refusal: None,
             commits_offsets: false,
+            handles_failures: false,
             is_sink: false,
             is_listed: true,
             is_boundary: false,
@@ -112,6 +114,13 @@ impl Node {
     #[must_use]
     pub fn commits_offsets(mut self) -> Self {
         self.commits_offsets = true;
+        self
+    }
+
+    /// Marks a node that acts on failures from upstream. See [`Build::input_with_side_sinks`].
+    #[must_use]
+    pub(crate) fn handles_failures(mut self) -> Self {
+        self.handles_failures = true;
         self
     }
 

@@ -64,6 +64,7 @@ fn into_channel<T: 'static, I: Send + 'static>(
             closed: async move { watched.closed().await }.boxed(),
             item,
             last_item,
+            failure: None,
             run: build.run().clone(),
         };
         build.sink(stage);
@@ -78,6 +79,8 @@ struct Channel<T, I: Send + 'static> {
     closed: BoxFuture<'static, ()>,
     item: fn(T) -> I,
     last_item: fn(Error) -> Option<I>,
+    /// The input's, which the run does not share if another branch recovers.
+    failure: Option<Error>,
     run: Arc<Run>,
 }
 
@@ -97,6 +100,9 @@ impl<T: 'static, I: Send + 'static> Stage for Channel<T, I> {
                     let closed = self.closed.poll_unpin(&mut cx.task()).is_ready();
                     return if closed { Event::Done } else { Event::Pending };
                 }
+                Err(Event::Failed(error)) => {
+                    return Event::Failed(self.failure.insert(error).clone());
+                }
                 Err(other) => return other,
             }
         }
@@ -104,13 +110,14 @@ impl<T: 'static, I: Send + 'static> Stage for Channel<T, I> {
     }
 
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
-        self.upstream.progress(cx)
+        self.upstream.progress(cx).map_err(|error| self.failure.insert(error).clone())
     }
 }
 
 impl<T, I: Send + 'static> Drop for Channel<T, I> {
     fn drop(&mut self) {
-        let last = self.run.failure().cloned().and_then(self.last_item);
+        let last =
+            self.failure.take().or_else(|| self.run.failure().cloned()).and_then(self.last_item);
         if let Some((last, sender)) = last.zip(self.sender.get_ref().cloned()) {
             self.run.spawn_detached(async move { drop(sender.send(last).await) });
         }

@@ -62,6 +62,8 @@ impl<T: Send + 'static> Source<T> {
 
     /// Emits the output of `future`, or fails with its error. It runs once.
     ///
+    /// - **Barrier:** refused as the input of a durable pipeline.
+    ///
     /// ```
     /// # use millstream_core::*;
     /// assert_eq!(testkit::collect(Source::future(async { Ok("7".parse::<u8>()?) })), [7]);
@@ -71,6 +73,8 @@ impl<T: Send + 'static> Source<T> {
     }
 
     /// Fails with `error` when it is first pulled.
+    ///
+    /// - **Barrier:** refused as the input of a durable pipeline.
     ///
     /// ```
     /// # use millstream_core::*;
@@ -83,6 +87,8 @@ impl<T: Send + 'static> Source<T> {
     }
 
     /// Never emits and never completes.
+    ///
+    /// - **Barrier:** refused as the input of a durable pipeline.
     ///
     /// ```
     /// # use {millstream_core::*, std::time::Duration};
@@ -125,7 +131,15 @@ pub(crate) fn polled<T, S: Stream<Item = Result<T, BoxError>> + Send + 'static>(
     operator: &'static str,
     stream: impl Fn() -> Result<S, Error> + Send + Sync + 'static,
 ) -> Source<T> {
-    source_from_node(Node::source(operator, move |build| Ok(Polled::new(stream()?, build.guard()))))
+    source_from_node(polled_node(operator, stream))
+}
+
+/// The node of a source that gives each run a new stream. Supervision does not hide its errors.
+pub fn polled_node<T, S: Stream<Item = Result<T, BoxError>> + Send + 'static>(
+    operator: &'static str,
+    stream: impl Fn() -> Result<S, Error> + Send + Sync + 'static,
+) -> Node {
+    Node::source(operator, move |build| Ok(Polled::new(stream()?, build.guard())))
 }
 
 pub(crate) fn polled_once<T>(

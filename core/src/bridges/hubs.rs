@@ -13,10 +13,11 @@ const NO_CAPACITY: &str = "capacity must be at least 1";
 
 impl<T: Send + 'static> Source<T, Sink<T>> {
     /// Emits what any number of streams send to its handle, a sink that can be run many times.
-    /// Each of them may be `capacity` elements ahead, and they take turns.
+    /// Each of them may be `capacity` elements ahead, and they take turns. A producer completes
+    /// once the hub has emitted all its elements.
     ///
     /// - **Completes** once every clone of the sink is dropped and every producer has ended.
-    /// - **Fails** when a producer does. One that is cancelled just leaves.
+    /// - **Fails** when a producer does. One that is cancelled just leaves, with what it was ahead.
     /// - **Barrier:** refused in a durable pipeline, on both sides.
     ///
     /// ```
@@ -34,7 +35,7 @@ impl<T: Send + 'static> Source<T, Sink<T>> {
             let producer = Node::new("merge_hub", move |build| {
                 let (writer, reader) = pipe(capacity);
                 door.enter(reader);
-                let stage = Filler { upstream: build.input(), writer: writer.in_run(build.run()) };
+                let stage = Filler::new(build, writer).until_drained();
                 build.sink(stage);
                 Ok(())
             });
@@ -80,7 +81,22 @@ impl<T: Send + 'static> Stage for MergeHub<T> {
 
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
         self.lobby.admit();
-        self.lobby.parties.iter_mut().try_for_each(|reader| unless_cancelled(reader.progress(cx)))
+        // Without demand nothing else would let go of the producers that have ended.
+        let (mut outcome, mut kept) = (Ok(()), 0);
+        self.lobby.parties.retain(|producer| {
+            match producer.writer_end(&cx.task()).map(unless_cancelled) {
+                Some(Ok(())) => {
+                    self.next -= usize::from(kept < self.next);
+                    cx.pull_again();
+                    return false;
+                }
+                Some(failure) => outcome = failure,
+                None => {}
+            }
+            kept += 1;
+            true
+        });
+        outcome
     }
 }
 

@@ -5,9 +5,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures::stream::FusedStream;
-use futures::{FutureExt, Stream};
+use futures::{FutureExt, Stream, TryStreamExt};
 
 use super::pipe::{Filler, HANDED_OVER, Reader, pipe};
+use super::polled_once;
 use crate::blueprint::{Extract, Node};
 use crate::{Error, Pipeline, Running, Sink, Source};
 
@@ -37,6 +38,8 @@ impl<T: Send + 'static, M: Send + 'static> Source<T, M> {
     /// Starts this source now, giving its handle and a source of its elements that can run once.
     /// That keeps a handle which `merge`, `zip` and the like would drop.
     ///
+    /// - **Barrier:** refused in a durable pipeline, on both sides.
+    ///
     /// ```
     /// # use millstream_core::*;
     /// # testkit::run(async {
@@ -51,7 +54,8 @@ impl<T: Send + 'static, M: Send + 'static> Source<T, M> {
         let sink = into_pipe("pre_start", READ_AHEAD_ELEMENTS, |reader| reader);
         let ((handle, reader), running) =
             self.to_with(sink, |ours, reader| (ours, reader)).start()?;
-        Ok((handle, Source::try_from_stream(SourceStream(State::Reading(reader, Some(running))))))
+        let elements = SourceStream(State::Reading(reader, Some(running)));
+        Ok((handle, polled_once("pre_start", elements.err_into())))
     }
 }
 
@@ -84,7 +88,7 @@ fn into_pipe<T: Send + 'static, H: Send + 'static>(
 ) -> Sink<T, (), H> {
     let node = Node::new(operator, move |build| {
         let (writer, reader) = pipe(capacity);
-        let stage = Filler { upstream: build.input(), writer: writer.in_run(build.run()) };
+        let stage = Filler::new(build, writer);
         build.sink(stage);
         build.handle(handle(reader));
         Ok(())

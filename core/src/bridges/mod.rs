@@ -11,6 +11,7 @@ pub(crate) mod pipe;
 mod queue;
 
 pub(crate) use from_sink::Sending;
+pub use from_stream::polled_node;
 pub(crate) use from_stream::{Polled, polled, polled_once};
 pub use into_sink::SinkInput;
 pub use into_stream::SourceStream;

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 
 use crate::blueprint::{Node, Once, source_from_node};
-use crate::runtime::{Cx, Event, Run, Stage, Upstream};
+use crate::runtime::{Build, Cx, Event, Run, Stage, Upstream};
 use crate::{Error, ErrorKind, Running, Sink, Source};
 
 /// Why an element that has only been handed over cannot be committed.
@@ -77,6 +77,11 @@ impl<T> Writer<T> {
         }
         register(&mut state.writer, task);
         if state.items.len() < state.capacity { Poll::Ready(Ok(())) } else { Poll::Pending }
+    }
+
+    /// From now on, there is room only once every item has been read.
+    fn drain(&self) {
+        self.state.lock().capacity = 1;
     }
 
     /// Adds an item, after `poll_room` found room.
@@ -153,6 +158,14 @@ impl<T> Reader<T> {
         state.written.clone().map_or(Poll::Pending, |end| Poll::Ready(Err(end)))
     }
 
+    /// How the writer ended, if it has. The task is woken when it does.
+    pub(crate) fn writer_end(&self, task: &Context<'_>) -> Option<End> {
+        let mut state = self.state.lock();
+        state.polled = true;
+        register(&mut state.reader, task);
+        state.written.clone()
+    }
+
     /// Whether the pipe is empty and, at that same moment, `holds` is true.
     #[cfg(feature = "testkit")]
     pub(crate) fn when_empty(&self, holds: impl FnOnce() -> bool) -> bool {
@@ -190,10 +203,7 @@ impl<T: Send + 'static> Stage for Reader<T> {
     }
 
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
-        let mut state = self.state.lock();
-        state.polled = true;
-        register(&mut state.reader, &cx.task());
-        state.written.clone().unwrap_or(Ok(()))
+        self.writer_end(&cx.task()).unwrap_or(Ok(()))
     }
 }
 
@@ -219,8 +229,27 @@ pub(crate) fn start_piped<T: Send + 'static, R: Send + 'static, H: Send + 'stati
 
 /// The sink stage that fills a pipe. It ends as the reader does.
 pub(crate) struct Filler<T> {
-    pub(crate) upstream: Upstream<T>,
-    pub(crate) writer: Writer<T>,
+    upstream: Upstream<T>,
+    writer: Writer<T>,
+    must_drain: bool,
+}
+
+impl<T: 'static> Filler<T> {
+    /// Takes the node's input. It completes when that does.
+    pub(crate) fn new(build: &mut Build<'_>, writer: Writer<T>) -> Self {
+        Self { upstream: build.input(), writer: writer.in_run(build.run()), must_drain: false }
+    }
+
+    /// Completes only once every element has been read.
+    pub(crate) fn until_drained(self) -> Self {
+        Self { must_drain: true, ..self }
+    }
+
+    /// The run does not share the failure if another branch recovers, so it is passed on here.
+    fn fail(&self, error: Error) -> Error {
+        self.writer.finish(Err(error.clone()));
+        error
+    }
 }
 
 impl<T: Send + 'static> Stage for Filler<T> {
@@ -235,6 +264,11 @@ impl<T: Send + 'static> Stage for Filler<T> {
             }
             match self.upstream.pull(cx).into_element() {
                 Ok(element) => self.writer.push(element),
+                Err(Event::Failed(error)) => return Event::Failed(self.fail(error)),
+                Err(Event::Done) if std::mem::take(&mut self.must_drain) => {
+                    self.upstream.cancel();
+                    self.writer.drain();
+                }
                 Err(Event::Done) => {
                     self.writer.finish(Ok(()));
                     return Event::Done;
@@ -245,6 +279,6 @@ impl<T: Send + 'static> Stage for Filler<T> {
     }
 
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
-        self.upstream.progress(cx)
+        self.upstream.progress(cx).map_err(|error| self.fail(error))
     }
 }

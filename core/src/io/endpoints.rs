@@ -181,7 +181,18 @@ impl Flow<Bytes, Bytes> {
     }
 
     /// Like [`from_io`](Self::from_io), over a TCP connection to `address` (`host:port`) that each
-    /// run makes. See [`Source::tcp_listen`] for an example.
+    /// run makes.
+    ///
+    /// ```
+    /// # use {millstream_core::*, tokio::io::AsyncWriteExt};
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// let server = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    /// let client = Flow::tcp(server.local_addr()?.to_string());
+    /// let greeting = Source::empty().via(client).lines(80).run_with(Sink::collect());
+    /// server.accept().await?.0.write_all(b"hello\n").await?;
+    /// assert_eq!(greeting.await?, ["hello"]);
+    /// # Ok(()) }
+    /// ```
     pub fn tcp(address: impl Into<String>) -> Self {
         let address = address.into();
         Self::connected("tcp", move || {

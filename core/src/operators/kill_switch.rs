@@ -15,7 +15,7 @@ pub struct KillSwitch(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    thrown: AtomicBool,
+    thrown: Arc<AtomicBool>,
     failure: OnceLock<Error>,
     islands: IslandWakers,
 }
@@ -28,7 +28,8 @@ impl KillSwitch {
 
     /// Completes downstream, which finishes what it holds, and cancels upstream.
     ///
-    /// A pipeline that commits offsets first processes and commits everything it has read.
+    /// In a pipeline that commits offsets, the sources before the switch stop reading, and
+    /// everything they have read is first processed and committed.
     pub fn shutdown(&self) {
         self.0.thrown.store(true, Ordering::Release);
         self.0.islands.wake();
@@ -43,6 +44,9 @@ impl KillSwitch {
 
     fn attach<T: 'static>(&self, build: &mut Build<'_>) {
         self.0.islands.add(&build.island_waker());
+        if build.carries_barriers() {
+            build.stop_sources_when(&self.0.thrown);
+        }
         let stage = Switched::<T> {
             upstream: build.input(),
             switch: self.0.clone(),

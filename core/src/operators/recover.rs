@@ -75,12 +75,12 @@ fn on_failure<T: 'static>(
     handler: impl Fn(Error) -> Result<Fragment, Error> + Send + Sync + 'static,
 ) -> Node {
     let handler: Arc<Handler> = Arc::new(handler);
-    Node::flow(operator, move |upstream, guard| OnFailure::<T> {
-        upstream,
-        handler: handler.clone(),
-        times,
-        guard,
+    Node::new(operator, move |build| {
+        let (upstream, guard) = (build.input_with_side_sinks(), build.guard());
+        build.output(OnFailure::<T> { upstream, handler: handler.clone(), times, guard });
+        Ok(())
     })
+    .handles_failures()
 }
 
 struct OnFailure<T> {

@@ -215,8 +215,17 @@ fn restarting_flow<In: Send + 'static, Out: Send + 'static, H>(
 struct Feed<T>(Arc<Mutex<(Upstream<T>, Option<End>)>>);
 
 impl<T: 'static> Feed<T> {
-    fn end(&self) -> Option<End> {
-        self.0.lock().1.clone()
+    fn new(input: Upstream<T>) -> Self {
+        Self(Arc::new(Mutex::new((input, None))))
+    }
+
+    /// Takes the input away from a stopped flow, whose side sinks may still be reading. Gives how
+    /// the input ended, if it has.
+    fn withdraw(&mut self, cx: &mut Cx) -> Option<End> {
+        let (input, end) = std::mem::replace(&mut *self.0.lock(), (Upstream::finished(), None));
+        *self = Self::new(input);
+        cx.pull_again();
+        end
     }
 }
 
@@ -250,14 +259,13 @@ struct Restart<In, Out> {
 
 impl<In: 'static, Out: 'static> Restart<In, Out> {
     fn new(input: Upstream<In>, make: Arc<Make>, policy: Policy, guard: Guard) -> Self {
-        let feed = Feed(Arc::new(Mutex::new((input, None))));
-        Self { feed, make, current: None, schedule: Schedule::new(policy), guard }
+        Self { feed: Feed::new(input), make, current: None, schedule: Schedule::new(policy), guard }
     }
 
     /// Plans a restart, or gives the final end.
-    fn stopped(&mut self, end: End) -> Option<End> {
+    fn stopped(&mut self, end: End, cx: &mut Cx) -> Option<End> {
         self.current = None;
-        match self.feed.end() {
+        match self.feed.withdraw(cx) {
             Some(input) => Some(input.and(end)),
             None => self.schedule.stopped(end),
         }
@@ -289,7 +297,7 @@ impl<In: 'static, Out: 'static> Stage for Restart<In, Out> {
                 },
                 Some(Event::Pending) | None => return Event::Pending,
             };
-            if let Some(end) = self.stopped(end) {
+            if let Some(end) = self.stopped(end, cx) {
                 return Event::ended(end);
             }
         }
@@ -297,8 +305,7 @@ impl<In: 'static, Out: 'static> Stage for Restart<In, Out> {
 
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
         if let Some(Err(error)) = self.current.as_mut().map(|current| current.progress(cx)) {
-            cx.pull_again();
-            self.stopped(Err(error)).unwrap_or(Ok(()))?;
+            self.stopped(Err(error), cx).unwrap_or(Ok(()))?;
         }
         self.feed.0.lock().0.progress(cx)
     }

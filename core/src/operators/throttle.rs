@@ -35,6 +35,7 @@ impl Throttle {
     }
 
     /// Fails the stream with [`ErrorKind::LimitExceeded`] instead of making an element wait.
+    /// The burst must then be at least 1.
     pub fn enforcing(self) -> Self {
         Self { enforcing: true, ..self }
     }
@@ -95,6 +96,10 @@ fn throttled<T: Send + 'static>(
     .require(
         rate.tokens > 0 && !rate.per.is_zero(),
         "the rate and its period must be more than zero",
+    )
+    .require(
+        rate.burst > 0 || !rate.enforcing,
+        "an enforcing bucket that holds nothing passes nothing; give it a burst of at least 1",
     )
 }
 

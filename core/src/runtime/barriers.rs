@@ -1,12 +1,12 @@
 //! Barriers are requested for a whole run, injected by its sources and counted at its sinks.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{Cx, Run};
+use super::{Build, Cx, Run};
 
 /// A point in a run's input. They are numbered from 1, and every source injects each in turn.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +22,8 @@ pub struct Barriers {
     committed: Mutex<Vec<Option<Barrier>>>,
     /// The barrier at which kill switches last agreed to stop.
     pub(super) shutdown: Mutex<Barrier>,
+    /// Each source's node, with the flag of each kill switch that comes after it.
+    switches: Mutex<Vec<(usize, Arc<AtomicBool>)>>,
 }
 
 #[derive(Default)]
@@ -59,6 +61,10 @@ impl Barriers {
         self.update(|sinks| sinks.seen[sink] = barrier);
     }
 
+    pub(super) fn stop_source_when(&self, source: usize, thrown: Arc<AtomicBool>) {
+        self.switches.lock().push((source, thrown));
+    }
+
     pub(crate) fn is_committed(&self, barrier: Barrier) -> bool {
         self.committed.lock().iter().flatten().all(|&committed| committed >= barrier)
     }
@@ -81,15 +87,19 @@ impl Barriers {
 /// `progress` too. Dropping the committer ends the wait for it.
 pub struct Committer {
     run: Arc<Run>,
-    slot: usize,
+    /// `None` where no barrier passes, and so nothing waits for it.
+    slot: Option<usize>,
 }
 
 impl Committer {
-    /// Registers with `run`. A source does this as it is built.
-    pub fn new(run: &Arc<Run>) -> Self {
-        let mut committed = run.barriers().committed.lock();
-        committed.push(Some(Barrier::default()));
-        Self { run: run.clone(), slot: committed.len() - 1 }
+    /// Registers the source that is being built.
+    pub fn new(build: &Build<'_>) -> Self {
+        let slot = build.carries_barriers().then(|| {
+            let mut committed = build.run().barriers().committed.lock();
+            committed.push(Some(Barrier::default()));
+            committed.len() - 1
+        });
+        Self { run: build.run().clone(), slot }
     }
 
     /// Reports that everything before `barrier` is committed, or that there was nothing to commit.
@@ -98,7 +108,8 @@ impl Committer {
     }
 
     fn report(&self, barrier: Option<Barrier>) {
-        self.run.barriers().committed.lock()[self.slot] = barrier;
+        let Some(slot) = self.slot else { return };
+        self.run.barriers().committed.lock()[slot] = barrier;
         self.run.wake_islands();
     }
 }
@@ -126,13 +137,28 @@ impl Drop for Freeze {
     }
 }
 
-/// Tells a source when to emit a barrier.
-#[derive(Default)]
+/// Tells a source when to emit a barrier. See [`Build::barrier_injector`].
 pub struct BarrierInjector {
+    /// The source's node, or `None` where no barrier passes.
+    source: Option<usize>,
     injected: u64,
 }
 
 impl BarrierInjector {
+    pub(super) fn new(source: Option<usize>) -> Self {
+        Self { source, injected: if source.is_some() { 0 } else { u64::MAX } }
+    }
+
+    /// Whether a kill switch after the source has been thrown. The source must then emit barriers
+    /// only, or stages before the switch would start work that is never committed. Ask at least
+    /// after each barrier.
+    pub fn is_stopping(&self, cx: &Cx) -> bool {
+        self.source.is_some_and(|source| {
+            let switches = cx.run().barriers().switches.lock();
+            switches.iter().any(|(node, thrown)| *node == source && thrown.load(Ordering::Acquire))
+        })
+    }
+
     /// Whether [`next`](Self::next) would give one.
     #[inline]
     pub fn is_due(&self, cx: &Cx) -> bool {

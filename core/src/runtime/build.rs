@@ -4,20 +4,23 @@ use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use futures::task::AtomicWaker;
 use tracing::Span;
 
-use super::island::{Parts, SinkEnd, SinkPlace};
-use super::{Cx, Event, Guard, Junction, JunctionId, Run, Stage, Upstream};
+use super::island::{Parts, SinkEnd, SinkPlace, Terminal};
+use super::side_sinks::SideSinks;
+use super::{BarrierInjector, Cx, Event, Guard, Junction, JunctionId, Run, Stage, Upstream};
 use crate::Error;
-use crate::blueprint::{Fragment, Graph, Port, Slot};
+use crate::blueprint::{Fragment, Graph, Owner, Port, Slot};
 
 /// An `Upstream<T>` whose `T` only the nodes on either side know.
 type AnyUpstream = Box<dyn Any + Send>;
 
 /// What a node's factory works with.
 pub struct Build<'a> {
+    graph: &'a Graph,
     run: &'a Arc<Run>,
     guard: Guard,
     span: Span,
@@ -30,6 +33,10 @@ pub struct Build<'a> {
     island: usize,
     /// Differs from `island` only for an async boundary.
     input_island: usize,
+    /// For a side sink with an owner: where it reports, and whether it is waited for.
+    reports_to: Option<(Arc<SideSinks>, bool)>,
+    /// For their owner: the side sinks.
+    side_sinks: Option<Arc<SideSinks>>,
 }
 
 impl Build<'_> {
@@ -41,6 +48,18 @@ impl Build<'_> {
     /// Whether commit barriers pass this node. None enter a substream.
     pub(crate) fn carries_barriers(&self) -> bool {
         self.run.is_durable() && !self.in_substream
+    }
+
+    /// What tells a source of offsets when to emit a barrier, and when to stop.
+    pub fn barrier_injector(&self) -> BarrierInjector {
+        BarrierInjector::new(self.carries_barriers().then_some(self.node))
+    }
+
+    /// Has the sources before this node emit only barriers once `thrown` is set.
+    pub(crate) fn stop_sources_when(&self, thrown: &Arc<AtomicBool>) {
+        for source in self.graph.sources_of(self.node) {
+            self.run.barriers().stop_source_when(source, thrown.clone());
+        }
     }
 
     /// The stage's identity.
@@ -56,6 +75,12 @@ impl Build<'_> {
     pub fn input<T: 'static>(&mut self) -> Upstream<T> {
         let input = self.inputs.next().expect("a node takes no more inputs than it was given");
         *input.downcast().expect("blueprints are typed")
+    }
+
+    /// Takes the input of a node that handles failures. It also fails when a side sink does.
+    pub(crate) fn input_with_side_sinks<T: 'static>(&mut self) -> Upstream<T> {
+        let input = self.input();
+        with_side_sinks(input, self.side_sinks.take())
     }
 
     /// Supplies the node's next output.
@@ -80,7 +105,11 @@ impl Build<'_> {
         let place = (!self.in_substream)
             .then(|| SinkPlace { node: self.node, barrier_slot: self.run.barriers().add_sink() });
         let end = SinkEnd { sink: self.traced(Upstream::new(sink)), place };
-        self.parts(self.island).new_terminals.push(Box::new(end));
+        let end: Box<dyn Terminal> = match self.reports_to.take() {
+            Some((sinks, is_awaited)) => Box::new(sinks.adopt(end, is_awaited)),
+            None => Box::new(end),
+        };
+        self.parts(self.island).new_terminals.push(end);
     }
 
     /// Ends the input's island in `sender`, which hands events on to this node's output.
@@ -117,6 +146,13 @@ impl Build<'_> {
     }
 }
 
+fn with_side_sinks<T: 'static>(input: Upstream<T>, sinks: Option<Arc<SideSinks>>) -> Upstream<T> {
+    match sinks {
+        Some(sinks) => sinks.beside(input),
+        None => input,
+    }
+}
+
 struct Traced<T>(Upstream<T>, Span);
 
 impl<T: 'static> Stage for Traced<T> {
@@ -141,6 +177,9 @@ struct Assembly<'a> {
     islands: BTreeMap<usize, Parts>,
     /// Outputs that no node has taken yet. Dropping one cancels it.
     loose: HashMap<Port, AnyUpstream>,
+    /// The owner of each side sink, and the sinks built so far for each owner.
+    owners: HashMap<usize, Owner>,
+    side_sinks: BTreeMap<usize, Arc<SideSinks>>,
 }
 
 impl<'a> Assembly<'a> {
@@ -154,8 +193,15 @@ impl<'a> Assembly<'a> {
             graph.check_durable(outlet.is_some())?;
         }
         let island_of = graph.groups(|node| node.is_boundary(), outlet);
-        let (islands, loose) = Default::default();
-        Ok(Self { graph, run, in_substream: outlet.is_some(), island_of, islands, loose })
+        let (in_substream, owners) = (outlet.is_some(), graph.owners(outlet));
+        let (islands, loose, side_sinks) = Default::default();
+        Ok(Self { graph, run, in_substream, island_of, islands, loose, owners, side_sinks })
+    }
+
+    fn side_sinks_of(&mut self, owner: usize) -> Arc<SideSinks> {
+        let island = self.islands.entry(self.island_of[owner]).or_default();
+        let sinks = || SideSinks::new(island.wake.clone(), self.run.clone());
+        self.side_sinks.entry(owner).or_insert_with(sinks).clone()
     }
 
     fn build_nodes(&mut self) -> Result<Vec<Slot>, Error> {
@@ -167,7 +213,11 @@ impl<'a> Assembly<'a> {
         let take = |port| self.loose.remove(port).expect("an output feeds one input");
         let inputs: Vec<_> = placed.inputs().iter().map(take).collect();
         let feeder = placed.inputs().first().map_or(node, |&port| self.graph.feeder(port));
+        let owner = self.owners.get(&node).copied();
         let mut build = Build {
+            reports_to: owner.map(|owner| (self.side_sinks_of(owner.node), owner.awaits)),
+            side_sinks: self.side_sinks.remove(&node),
+            graph: self.graph,
             run: self.run,
             guard: Guard::new(placed.label().into(), placed.supervision()),
             span: placed.span(),
@@ -215,7 +265,8 @@ impl Cx {
         self.parts.new_terminals.push(Box::new(SinkEnd { sink: Upstream::new(sink), place: None }));
     }
 
-    /// Starts a flow inside this island, fed by `input`, for the calling stage to pull.
+    /// Starts a flow inside this island, fed by `input`, for the calling stage to pull. The
+    /// failures of its sinks come to that stage too.
     pub fn start_flow<In: 'static, Out: 'static>(
         &mut self,
         flow: &Fragment,
@@ -229,7 +280,8 @@ impl Cx {
         self.parts = assembly.islands.remove(&here).expect("inserted above");
         built?;
         let outlet = assembly.loose.remove(&flow.outlet).expect("a fragment's outlet is open");
+        let side_sinks = assembly.side_sinks.remove(&flow.graph.nodes().len());
         assembly.spawn_islands();
-        Ok(*outlet.downcast().expect("blueprints are typed"))
+        Ok(with_side_sinks(*outlet.downcast().expect("blueprints are typed"), side_sinks))
     }
 }

@@ -13,7 +13,7 @@ use super::{Cx, Event, Run, Upstream};
 use crate::Error;
 
 /// The end of a chain.
-pub(super) trait Terminal: Send {
+pub(super) trait Terminal: Send + 'static {
     /// Pulls until the chain has to wait. Returns whether it has completed.
     fn drive(&mut self, cx: &mut Cx) -> Result<bool, Error>;
 

@@ -17,6 +17,7 @@ mod island;
 mod junction;
 mod run;
 mod running;
+mod side_sinks;
 mod timer;
 
 pub(crate) use barriers::Freeze;

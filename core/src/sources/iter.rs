@@ -29,6 +29,8 @@ impl<T: Send + 'static> Source<T> {
 
     /// Emits one element, and completes.
     ///
+    /// - **Barrier:** refused as the input of a durable pipeline.
+    ///
     /// ```
     /// # use millstream_core::*;
     /// assert_eq!(testkit::collect(Source::single("one")), ["one"]);
@@ -42,6 +44,8 @@ impl<T: Send + 'static> Source<T> {
 
     /// Completes without an element.
     ///
+    /// - **Barrier:** refused as the input of a durable pipeline.
+    ///
     /// ```
     /// # use millstream_core::*;
     /// assert!(testkit::collect(Source::<u8>::empty()).is_empty());
@@ -51,6 +55,8 @@ impl<T: Send + 'static> Source<T> {
     }
 
     /// Emits clones of `element` without end.
+    ///
+    /// - **Barrier:** refused as the input of a durable pipeline.
     ///
     /// ```
     /// # use millstream_core::*;
@@ -64,6 +70,8 @@ impl<T: Send + 'static> Source<T> {
     }
 
     /// Emits what `next` makes of a state, along with the state after it, until it gives `None`.
+    ///
+    /// - **Barrier:** refused as the input of a durable pipeline.
     ///
     /// ```
     /// # use millstream_core::*;

@@ -17,8 +17,8 @@ type Offset = Arc<Mutex<u64>>;
 fn committing(committed: &Offset) -> Source<u64> {
     let committed = committed.clone();
     let node = Node::new("committing", move |build| {
-        let committer = Arc::new(Committer::new(build.run()));
-        let (injector, commits) = Default::default();
+        let committer = Arc::new(Committer::new(build));
+        let (injector, commits) = (build.barrier_injector(), VecDeque::new());
         build.output(Committing {
             next: 0,
             injector,
@@ -54,7 +54,7 @@ impl Stage for Committing {
             }));
             return Event::Barrier(barrier);
         }
-        if !cx.spend() {
+        if self.injector.is_stopping(cx) || !cx.spend() {
             return Event::Pending;
         }
         self.next += 1;
@@ -167,4 +167,17 @@ async fn operators_that_could_commit_a_lost_element_are_refused_by_name() {
         let error = failure(source).await;
         assert_eq!((error.kind(), error.stage()), (ErrorKind::Invalid, Some(operator)));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_committed_past_a_side_sink_whose_failure_is_mapped() {
+    let (committed, switch) = (Offset::default(), KillSwitch::new());
+    let side =
+        Sink::try_for_each_async(4, |_| async { Err((after_seconds(5).await, "").1.into()) });
+    let source = committing(&committed).shared_kill_switch(&switch).also_to(side);
+    let running = source.map_error(|_| "mapped").async_boundary().run_with(Sink::ignore());
+    after_seconds(1).await;
+    switch.shutdown();
+    assert_eq!(running.await.unwrap_err().to_string(), "mapped");
+    assert_eq!(*committed.lock(), 0);
 }

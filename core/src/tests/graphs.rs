@@ -23,6 +23,7 @@ async fn nonsense_arguments_are_refused_before_anything_runs() {
         one().batch(0, |n| n, |_, _| {}),
         one().throttle(0, secs(1)),
         one().throttle(1, zero),
+        one().throttle_with(Throttle::new(1, secs(1)).burst(0).enforcing(), |_| 1),
         one().idle_timeout(zero),
         one().flat_map_merge(0, Source::single),
         one().group_by(0, |&n| n).map(|(key, _)| key),

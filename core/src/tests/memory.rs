@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tokio::task::yield_now;
+use tokio::time::timeout;
 
 use super::{after_seconds, secs};
 use crate::testkit::sink_probe;
@@ -94,4 +95,19 @@ async fn hubs_and_queues_stay_within_their_bounds() {
         Source::merge_hub(8).to_with(sink_probe(), |h, p| (h, p)).start().unwrap();
     let _producer = source().run_with(hub);
     assert_eq!(held().await, 8);
+}
+
+#[tokio::test(start_paused = true)]
+async fn producers_that_have_ended_leave_nothing_in_a_merge_hub() {
+    let live = Live::default();
+    let ((hub, mut output), _running) =
+        Source::merge_hub(8).to_with(sink_probe(), |h, p| (h, p)).start().unwrap();
+    let request = || Source::single(live.clone()).run_with(hub.clone());
+    for _ in 0..100 {
+        assert!(timeout(secs(1), request()).await.is_err(), "it completed into a stalled hub");
+    }
+    after_seconds(1).await;
+    assert_eq!(Arc::strong_count(&live), 1);
+    let (completed, _) = tokio::join!(request(), output.expect_element());
+    completed.unwrap();
 }

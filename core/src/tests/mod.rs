@@ -6,6 +6,7 @@ mod memory;
 mod model;
 mod random_chains;
 mod scripted;
+mod side_sinks;
 mod spine;
 mod traps;
 

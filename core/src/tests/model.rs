@@ -109,7 +109,10 @@ impl Model {
             20 => source
                 .try_map(move |e| if e.value % 97 == salt { Err("bad".into()) } else { Ok(e) }),
             _ => {
-                source.also_to(Sink::for_each_async(n, move |e| async move { drop(call(e).await) }))
+                let side = Sink::for_each_async(n, move |e| async move { drop(call(e).await) });
+                let source = source.also_to(side);
+                // This makes the side sink report to a stage, instead of to the run.
+                if n % 2 == 0 { source.map_error(|error| error) } else { source }
             }
         }
     }

@@ -8,7 +8,7 @@ use std::fmt;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use millstream_core::BoxError;
+use millstream_core::{BoxError, Error, ErrorKind};
 
 pub(crate) use plain::Unused;
 pub use plain::{BigEndian, Raw, Text};
@@ -69,10 +69,15 @@ impl CodecError {
     #[cold]
     pub(crate) fn about(self, part: &'static str) -> Self {
         match self.0 {
-            Setback::Failed(cause) => Self(Setback::Failed(format!("{part}: {cause}").into())),
+            Setback::Failed(cause) => Error::new(ErrorKind::Codec, cause).about(part).into(),
             wait => Self(wait),
         }
     }
+}
+
+/// The failure for a [`Setback::Failed`]. A cause that is not already one of ours is a codec's.
+pub(crate) fn record_failure(cause: BoxError) -> Error {
+    cause.downcast().map_or_else(|cause| Error::new(ErrorKind::Codec, cause), |error| *error)
 }
 
 impl<E: Into<BoxError>> From<E> for CodecError {

@@ -148,14 +148,19 @@ pub(super) fn wait_for_end(until: &Until) -> std::time::Duration {
     std::time::Duration::from_millis(millis.try_into().unwrap_or(0))
 }
 
-/// A lane at `position`, with those of the options that need no lookup.
+/// A lane at `position`, with those of the options that need no lookup. `is_resumed` says that
+/// the position is a group's, which overrides the start.
 pub(super) fn open_lane(
     fetcher: &Fetcher,
     (partition, position): (TopicPartition, Offset),
+    is_resumed: bool,
     options: &ReadOptions,
 ) -> Lane {
     let mut lane = Lane::new(fetcher, partition, position);
     lane.skips_deleted = options.skip_deleted;
+    if let (Start::Time(time), false) = (&options.start, is_resumed) {
+        lane.awaited_timestamp = Some(time.as_millis());
+    }
     if let Some(Until::Time(time)) = options.until {
         lane.last_timestamp = time.as_millis().saturating_sub(1);
     }

@@ -37,6 +37,8 @@ pub struct Lane {
     /// Where the partition ended for committed reads, when last heard.
     stable_end: Option<Offset>,
     end: Offset,
+    /// Records are passed over until one has this timestamp or a later one.
+    pub(super) awaited_timestamp: Option<i64>,
     /// The lane ends at the first record with a later timestamp.
     pub(super) last_timestamp: i64,
     /// What has been fetched is held back while it reaches beyond this.
@@ -59,6 +61,7 @@ impl Lane {
             queued: VecDeque::new(),
             stable_end: None,
             end: NO_END,
+            awaited_timestamp: None,
             last_timestamp: i64::MAX,
             released_to: NO_END,
             skips_deleted: false,
@@ -98,8 +101,15 @@ impl Lane {
         self.progress.position
     }
 
-    pub(super) fn place(&self) -> (TopicPartition, Offset) {
-        (self.partition().clone(), self.position())
+    /// Whether it has found its first record. Until then its position must not be committed,
+    /// since whoever resumed there would not know to go on looking.
+    pub(super) fn has_begun(&self) -> bool {
+        self.awaited_timestamp.is_none()
+    }
+
+    /// What to commit for it.
+    pub(super) fn place(&self) -> Option<(TopicPartition, Offset)> {
+        self.has_begun().then(|| (self.partition().clone(), self.position()))
     }
 
     pub(super) fn has_vanished(&self) -> bool {
@@ -158,9 +168,11 @@ impl Lane {
             let TopicPartition { topic, partition } = self.reader.partition();
             self.progress.input = Some(cx.run().input(topic, partition.0));
         }
-        while !self.is_at_end() && self.fetched_to() <= self.released_to {
+        while !self.is_at_end() && (!self.has_begun() || self.fetched_to() <= self.released_to) {
             if self.records.remaining() > 0 {
-                return Poll::Ready(Ok(()));
+                let Some(awaited) = self.awaited_timestamp else { return Poll::Ready(Ok(())) };
+                self.pass_over_if_before(awaited)?;
+                continue;
             }
             let batch = self.queued.pop_front();
             let records = batch.as_ref().map(|batch| batch.records(MAX_DECOMPRESSED_BATCH_BYTES));
@@ -176,6 +188,21 @@ impl Lane {
             }
         }
         Poll::Pending
+    }
+
+    /// Passes over the next record, or else begins at it.
+    fn pass_over_if_before(&mut self, timestamp: i64) -> Result<(), Error> {
+        match self.next_record()? {
+            Some((record, progress)) if record.timestamp < timestamp => {
+                progress.position = record.offset + 1;
+            }
+            Some(_) => {
+                self.awaited_timestamp = None;
+                self.rewind();
+            }
+            None => self.settle(),
+        }
+        Ok(())
     }
 
     fn poll_fetch(&mut self, cx: &Cx) -> Poll<Result<(), Error>> {

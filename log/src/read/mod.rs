@@ -15,8 +15,9 @@ use std::sync::Arc;
 
 pub use bounds::resolve_start;
 pub(crate) use decode::{KeyedValues, Values, WholeRecords};
+use futures::{TryFutureExt, stream};
 pub use lane::{Lane, Progress};
-use millstream_core::host::{Node, Run, TimeEffect};
+use millstream_core::host::{Build, Node, TimeEffect, polled_node};
 use millstream_core::{Error, ErrorKind};
 use millstream_protocol::{PartitionId, TopicPartition};
 pub use options::{ReadOptions, Start, Until};
@@ -63,7 +64,10 @@ impl TopicInput {
         let (client, start) = (self.log.client(), &self.options.start);
         let partitions = self.checked_partitions().await?;
         let starts = match &self.options.group {
-            Some(group) => group::resume_at(client, group, &partitions, start).await?,
+            Some(group) => {
+                let offsets = group::GroupOffsets::open(client, group, start, &partitions).await?;
+                offsets.resume_at(&partitions).await?
+            }
             None => resolve_start(client, &partitions, start).await?,
         };
         let mut cursor = Cursor::default();
@@ -73,15 +77,29 @@ impl TopicInput {
         Ok(cursor)
     }
 
+    /// The node of a source that emits each partition's number, and what `open` makes of the
+    /// options for reading it.
+    pub(crate) fn into_split_node<S: Send + 'static>(
+        self,
+        open: impl Fn(ReadOptions) -> S + Clone + Send + Sync + 'static,
+    ) -> Node {
+        let (is_pattern, has_group) = (self.selector.is_pattern(), self.options.group.is_some());
+        let (problem, input) = (self.problem(), Arc::new(self));
+        polled_node("per_partition", move || {
+            let (input, open) = (input.clone(), open.clone());
+            let opened = async move {
+                let parts = input.split().await?.into_iter();
+                Ok(stream::iter(parts.map(move |(id, options)| Ok((id, open(options))))))
+            };
+            Ok(opened.try_flatten_stream())
+        })
+        .require(!is_pattern, "it reads one topic; name it, instead of a pattern")
+        .require(!has_group, "a group has no source per partition; use `map_async_partitioned`")
+        .require(problem.is_none(), &problem.unwrap_or_default())
+    }
+
     /// Options for each partition. Bounds that move are fixed now, however late each one is read.
-    pub(crate) async fn split(&self) -> Result<Vec<(u32, ReadOptions)>, Error> {
-        let refuse = |problem| Err(Error::new(ErrorKind::Invalid, problem));
-        if self.selector.is_pattern() {
-            return refuse("`per_partition` reads one topic; name it, instead of a pattern");
-        }
-        if self.options.group.is_some() {
-            return refuse("a group has no source per partition; use `map_async_partitioned`");
-        }
+    async fn split(&self) -> Result<Vec<(u32, ReadOptions)>, Error> {
         let starts = self.starting_cursor().await?;
         let place = |id| TopicPartition::new(self.selector.text().clone(), PartitionId(id));
         let mut ends = bounds::Offsets::new();
@@ -91,7 +109,7 @@ impl TopicInput {
         }
         let for_partition = |(id, offset)| {
             let mut options = self.options.clone().partitions([id]);
-            if options.start != Start::Beginning {
+            if !matches!(options.start, Start::Beginning | Start::Time(_)) {
                 options.start = Start::Offset(offset);
             }
             options.until = ends.get(&place(id)).map(|end| Until::Offset(end.0)).or(options.until);
@@ -116,13 +134,15 @@ impl TopicInput {
         Ok(partitions)
     }
 
-    fn assignment(self: &Arc<Self>, run: &Arc<Run>) -> Box<dyn Assignment> {
+    fn assignment(self: &Arc<Self>, build: &Build<'_>) -> Box<dyn Assignment> {
         // A source made inside a closure is not one of the task's inputs.
-        let of_task =
-            run.host::<Hosted>().and_then(|task| task.0.clone().assignment(self.selector.text()));
+        let of_task = build
+            .run()
+            .host::<Hosted>()
+            .and_then(|task| task.0.clone().assignment(self.selector.text()));
         match (of_task, self.options.group.clone()) {
             (Some(assignment), _) => assignment,
-            (None, Some(name)) => Box::new(group::Group::new(self.clone(), name, run)),
+            (None, Some(name)) => Box::new(group::Group::new(self.clone(), name, build)),
             (None, None) => Box::new(range::Range::new(self.clone())),
         }
     }
@@ -137,7 +157,7 @@ impl TopicInput {
         let (problem, input) = (self.problem(), Arc::new(self));
         let extension = input.clone();
         let node = Node::new(operator, move |build| {
-            build.output(Reader::new(decoder(), input.assignment(build.run()), build.guard()));
+            build.output(Reader::new(decoder(), input.assignment(build), build));
             Ok(())
         })
         .require(problem.is_none(), &problem.unwrap_or_default())

@@ -19,7 +19,8 @@ pub enum Start {
     Offset(u64),
     /// At a cursor. Partitions that it leaves out are read from their beginning.
     At(Cursor),
-    /// At each partition's first record with this timestamp or a later one.
+    /// At each partition's first record with this timestamp or a later one, which is waited for.
+    /// A cursor or an app has only offsets, and so takes the end of a partition that has none yet.
     Time(Timestamp),
     /// At the last this many records of each partition.
     Last(u64),
@@ -112,7 +113,8 @@ impl ReadOptions {
     }
 
     /// Shares the partitions with the other members of a consumer group, and begins at the
-    /// group's committed offsets where it has any.
+    /// group's committed offsets where it has any. A partition added since the group's first
+    /// commit is read from its beginning.
     ///
     /// An offset is committed once everything before it has reached the pipeline's sinks, so a
     /// crash can repeat records but never lose one. Operators that cannot keep that promise are

@@ -49,7 +49,7 @@ impl Range {
     fn apply(&mut self, Survey { starts, ends }: Survey, lanes: &mut Vec<Lane>) {
         let input = self.input.clone();
         for start in starts {
-            let mut lane = bounds::open_lane(&self.fetcher, start, &input.options);
+            let mut lane = bounds::open_lane(&self.fetcher, start, false, &input.options);
             lane.may_vanish = input.selector.is_pattern();
             lanes.push(lane);
         }

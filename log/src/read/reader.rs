@@ -3,12 +3,14 @@
 use std::task::Poll;
 
 use futures::FutureExt;
-use millstream_core::host::{Barrier, BarrierInjector, Cx, Event, Guard, NO_TIME, Stage, Stamp};
-use millstream_core::{Error, ErrorKind, or_fail};
+use millstream_core::host::{
+    Barrier, BarrierInjector, Build, Cx, Event, Guard, NO_TIME, Stage, Stamp,
+};
+use millstream_core::{Error, or_fail};
 use millstream_protocol::batch::RecordRef;
 
 use super::lane::{Lane, Progress};
-use crate::codec::{CodecError, CodecWait, Setback};
+use crate::codec::{CodecError, CodecWait, Setback, record_failure};
 
 /// What an [`Assignment`] wants of its reader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,18 +80,18 @@ pub struct Reader<D> {
 }
 
 impl<D: Decode> Reader<D> {
-    /// A reader with no lanes yet.
-    pub fn new(decoder: D, assignment: Box<dyn Assignment>, guard: Guard) -> Self {
+    /// A reader with no lanes yet, for the node being built.
+    pub fn new(decoder: D, assignment: Box<dyn Assignment>, build: &Build<'_>) -> Self {
         Self {
             decoder,
             assignment,
             lanes: Vec::new(),
             current: 0,
             in_run: false,
-            barriers: BarrierInjector::default(),
+            barriers: build.barrier_injector(),
             emitted_watermark: NO_TIME,
             codec_wait: None,
-            guard,
+            guard: build.guard(),
         }
     }
 
@@ -97,7 +99,8 @@ impl<D: Decode> Reader<D> {
     #[inline]
     fn read_record(&mut self, cx: &mut Cx) -> Result<Option<D::Out>, Error> {
         let lane = &mut self.lanes[self.current];
-        let (record, Progress { position, watermarks, input, .. }) = match lane.next_record()? {
+        let next = lane.next_record().map_err(|error| self.guard.blame(error))?;
+        let (record, Progress { position, watermarks, input, .. }) = match next {
             Some(next) => next,
             None => {
                 self.in_run = false;
@@ -113,7 +116,7 @@ impl<D: Decode> Reader<D> {
             Err(panic) => self.guard.supervise(panic).map(|()| None)?,
             Ok(Err(CodecError(Setback::Failed(cause)))) => {
                 let origin = cx.run().origin(&cx.stamp).expect("a lane has an input id");
-                let error = Error::new(ErrorKind::Codec, cause).with_origin(origin);
+                let error = record_failure(cause).with_origin(origin);
                 let unhandled = self.assignment.undecodable(&record, error);
                 unhandled.or_else(|error| self.guard.supervise(self.guard.blame(error)))?;
                 None
@@ -167,6 +170,7 @@ impl<D: Decode> Reader<D> {
             return Ok(Some(Event::Barrier(barrier)));
         }
         let status = match status {
+            Status::Reading if self.barriers.is_stopping(cx) => Status::Paused,
             Status::Reading if self.begin_run(cx)? => return Ok(None),
             // Looking for records can move a lane past markers, up to its end.
             Status::Reading => self.assignment.poll(&mut self.lanes, cx)?,
@@ -191,8 +195,11 @@ impl<D: Decode> Stage for Reader<D> {
                 if let Some(element) = or_fail!(self.read_record(cx)) {
                     return Event::Element(element);
                 }
-            } else if let Some(event) = or_fail!(self.between_runs(cx)) {
-                return event;
+            } else {
+                let due = self.between_runs(cx).map_err(|error| self.guard.blame(error));
+                if let Some(event) = or_fail!(due) {
+                    return event;
+                }
             }
         }
         Event::Pending
@@ -201,6 +208,6 @@ impl<D: Decode> Stage for Reader<D> {
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
         // The assignment may pause or remove the lane being read.
         self.in_run = false;
-        self.assignment.poll(&mut self.lanes, cx).map(drop)
+        self.assignment.poll(&mut self.lanes, cx).map(drop).map_err(|error| self.guard.blame(error))
     }
 }

@@ -5,20 +5,21 @@ use std::task::Poll;
 use futures::FutureExt;
 use millstream_client::Delivery;
 use millstream_core::host::{Chain, Cx, Event, Guard, Node, Stage, Stamp, Upstream};
-use millstream_core::{Error, Flow, next_element, or_fail};
+use millstream_core::{Error, Flow, Supervision, next_element, or_fail};
 use millstream_protocol::PartitionId;
 use millstream_protocol::batch::BatchBuilder;
 
+use super::ONE_TOPIC;
 use super::batcher::{Layout, Outlet, too_large};
 use super::encode::{Encoded, RecordEncoder, headers_of};
 use super::outlet::ProducerOutlet;
-use super::{ONE_TOPIC, write_error};
 use crate::client_error::from_client;
-use crate::codec::{CodecError, CodecWait, Setback};
+use crate::codec::{CodecError, CodecWait, Setback, record_failure};
 use crate::read::Selector;
 use crate::topic::Format;
 use crate::{Log, NewRecord};
 
+const OPERATOR: &str = "flow";
 const MAX_UNACKNOWLEDGED_RECORDS: usize = 4096;
 /// Records without keys go to one partition for this many, so that they share batches.
 const RECORDS_PER_PARTITION_TURN: u32 = 256;
@@ -51,7 +52,7 @@ where
     T: Into<NewRecord<K, V>> + Send + 'static,
 {
     let (log, topic) = (log.clone(), selector.text().clone());
-    let node = Node::flow("flow", move |upstream, guard| Sending {
+    let node = Node::flow(OPERATOR, move |upstream, guard| Sending {
         upstream,
         encoder: RecordEncoder::new(format.clone(), ()),
         outlet: ProducerOutlet::new(log.clone(), topic.clone()),
@@ -59,12 +60,14 @@ where
         waiting: None,
         guard,
     });
-    let records = Flow::new().map(T::into);
+    let records = Flow::new().map(T::into).part_of(OPERATOR);
     let deliveries = records.then::<Delivery>(node.require(!selector.is_pattern(), ONE_TOPIC));
-    deliveries.try_map_async(MAX_UNACKNOWLEDGED_RECORDS, |delivery| async {
-        let partition = delivery.partition().0;
-        Ok(Appended { partition, offset: delivery.await.map_err(from_client)?.0 })
-    })
+    let awaiting = Flow::new().try_map_async(MAX_UNACKNOWLEDGED_RECORDS, async |sent: Delivery| {
+        let partition = sent.partition().0;
+        Ok(Appended { partition, offset: sent.await.map_err(from_client)?.0 })
+    });
+    // A failed delivery is no fault of its record, and fails all later ones in its partition.
+    deliveries.via(awaiting.part_of(OPERATOR).supervise(Supervision::Stop))
 }
 
 struct Sending<K, V> {
@@ -77,12 +80,12 @@ struct Sending<K, V> {
 }
 
 impl<K: 'static, V: 'static> Sending<K, V> {
-    fn send(
+    fn encode(
         &mut self,
         record: &NewRecord<K, V>,
         stamp: &Stamp,
         layout: Layout,
-    ) -> Result<Delivery, CodecError> {
+    ) -> Result<(PartitionId, BatchBuilder), CodecError> {
         let turn = (layout.partitions, self.sent / RECORDS_PER_PARTITION_TURN);
         let Encoded { partition, timestamp, key, value } =
             self.encoder.encode_record(record, stamp, turn)?;
@@ -92,7 +95,7 @@ impl<K: 'static, V: 'static> Sending<K, V> {
             return Err(too_large(batch.size_bytes(), layout.max_batch_bytes).into());
         }
         self.sent = self.sent.wrapping_add(1);
-        Ok(self.outlet.start_send(PartitionId(partition), batch)?)
+        Ok((PartitionId(partition), batch))
     }
 }
 
@@ -104,7 +107,7 @@ impl<K: Send + 'static, V: Send + 'static> Stage for Sending<K, V> {
             let Poll::Ready(layout) = self.outlet.poll_ready(&mut cx.task()) else {
                 return Event::Pending;
             };
-            let layout = or_fail!(layout);
+            let layout = or_fail!(layout.map_err(|error| self.guard.blame(error)));
             if let Some((wait, ..)) = &mut self.waiting {
                 // A codec may ask again and again for a wait that is already over.
                 if !cx.spend() {
@@ -113,7 +116,7 @@ impl<K: Send + 'static, V: Send + 'static> Stage for Sending<K, V> {
                 let Poll::Ready(ready) = wait.poll_unpin(&mut cx.task()) else {
                     return Event::Pending;
                 };
-                or_fail!(ready.map_err(Error::from));
+                or_fail!(ready.map_err(|cause| self.guard.blame(cause.into())));
             }
             let record = match self.waiting.take() {
                 Some((_, record, stamp)) => {
@@ -123,21 +126,24 @@ impl<K: Send + 'static, V: Send + 'static> Stage for Sending<K, V> {
                 None => next_element!(self.upstream, cx),
             };
             let guard = self.guard.clone();
-            match guard.call(cx, || self.send(&record, &cx.stamp, layout)) {
-                Ok(Ok(delivery)) => return Event::Element(delivery),
+            match guard.call(cx, || self.encode(&record, &cx.stamp, layout)) {
+                Ok(Ok((partition, batch))) => {
+                    let sent = self.outlet.start_send(partition, batch);
+                    return Event::Element(or_fail!(sent.map_err(|error| guard.blame(error))));
+                }
                 Err(panic) => or_fail!(guard.supervise(panic)),
                 Ok(Err(CodecError(Setback::Wait(wait)))) => {
                     self.waiting = Some((wait, record, cx.stamp))
                 }
                 Ok(Err(CodecError(Setback::Failed(cause)))) => {
-                    or_fail!(guard.supervise(guard.locate(cx, &cx.stamp, write_error(cause))));
+                    or_fail!(guard.supervise(guard.locate(cx, &cx.stamp, record_failure(cause))));
                 }
             }
         }
     }
 
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
-        self.outlet.progress(&mut cx.task())?;
+        self.outlet.progress(&mut cx.task()).map_err(|error| self.guard.blame(error))?;
         self.upstream.progress(cx)
     }
 }

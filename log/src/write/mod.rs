@@ -12,8 +12,8 @@ pub use batcher::{Batcher, Layout, Outlet};
 pub(crate) use encode::Partitioner;
 pub use flow::Appended;
 pub(crate) use flow::flow;
+use millstream_core::Sink;
 use millstream_core::host::{Node, sink_from_node};
-use millstream_core::{BoxError, Error, ErrorKind, Sink};
 pub use outlet::open_for_writing;
 pub use writer::{Encode, Writer};
 
@@ -49,9 +49,4 @@ pub(crate) fn sink<T: Send + 'static, K: Send + 'static, V: Send + 'static>(
     });
     let output = Arc::new(TopicOutput(selector.text().clone()));
     sink_from_node(node.require(!selector.is_pattern(), ONE_TOPIC).with_extension(output))
-}
-
-/// A cause that is not already one of ours comes from a codec.
-fn write_error(cause: BoxError) -> Error {
-    cause.downcast().map_or_else(|cause| Error::new(ErrorKind::Codec, cause), |error| *error)
 }

@@ -7,7 +7,7 @@ use millstream_core::host::{Barrier, Cx, Event, Guard, Stage, Stamp, Upstream};
 use millstream_core::{Error, or_fail};
 
 use super::batcher::{Batcher, Outlet};
-use crate::codec::{CodecError, CodecWait, Setback};
+use crate::codec::{CodecError, CodecWait, Setback, record_failure};
 
 /// Turns elements into records.
 pub trait Encode: Send + 'static {
@@ -72,7 +72,7 @@ impl<E: Encode<In: 'static>> Writer<E> {
                 Ok(())
             }
             Ok(Err(CodecError(Setback::Failed(cause)))) => {
-                self.guard.supervise(self.guard.locate(cx, &cx.stamp, super::write_error(cause)))
+                self.guard.supervise(self.guard.locate(cx, &cx.stamp, record_failure(cause)))
             }
             Err(panic) => self.guard.supervise(panic),
         }
@@ -115,7 +115,7 @@ impl<E: Encode<In: 'static>> Stage for Writer<E> {
         loop {
             if self.waiting.is_some() {
                 let waiting = self.waiting.take().expect("checked above");
-                match or_fail!(self.resume(waiting, cx)) {
+                match or_fail!(self.resume(waiting, cx).map_err(|error| self.guard.blame(error))) {
                     Some(event) => return event,
                     None => continue,
                 }
@@ -123,7 +123,7 @@ impl<E: Encode<In: 'static>> Stage for Writer<E> {
             let Poll::Ready(ready) = self.batcher.poll_ready(&mut cx.task()) else {
                 return Event::Pending;
             };
-            or_fail!(ready);
+            or_fail!(ready.map_err(|error| self.guard.blame(error)));
             match self.upstream.pull(cx) {
                 Event::Element(element) => {
                     or_fail!(match self.guard.call(cx, || self.encoder.prepare(element)) {
@@ -133,7 +133,8 @@ impl<E: Encode<In: 'static>> Stage for Writer<E> {
                 }
                 Event::Watermark(watermark) => self.watermark = watermark,
                 Event::Barrier(barrier) => {
-                    or_fail!(self.encoder.before_barrier(self.watermark, &mut self.batcher));
+                    let pushed = self.encoder.before_barrier(self.watermark, &mut self.batcher);
+                    or_fail!(pushed.map_err(|error| self.guard.blame(error)));
                     self.waiting = Some(Waiting::Flush(Some(barrier)));
                 }
                 Event::Done => {
@@ -147,7 +148,7 @@ impl<E: Encode<In: 'static>> Stage for Writer<E> {
     }
 
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
-        self.batcher.progress(&mut cx.task())?;
+        self.batcher.progress(&mut cx.task()).map_err(|error| self.guard.blame(error))?;
         self.upstream.progress(cx)
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use millstream_core::ErrorKind::{Invalid, NotFound, OutOfRange};
-use millstream_core::{Backoff, Source};
+use millstream_core::{Backoff, Sink, Source, Supervision};
 use millstream_log::*;
 
 use crate::fixture::*;
@@ -13,6 +13,8 @@ in_virtual_time!(
     what_the_log_does_not_have_is_named,
     operators_that_could_lose_records_are_refused_in_a_group,
     a_topic_deleted_while_it_is_read_is_an_error,
+    supervision_does_not_hide_that_partitions_cannot_be_listed,
+    failures_of_the_log_name_their_stage,
 );
 
 async fn nonsense_is_refused_without_asking_the_log(fixture: Fixture) -> Outcome {
@@ -37,9 +39,10 @@ async fn nonsense_is_refused_without_asking_the_log(fixture: Fixture) -> Outcome
     }
 
     assert_fails(collect(topic.keyed(start())).await, Invalid, "a codec for its `keys`");
-    let split = |topic: &Numbers, options| collect(topic.per_partition(options).map(|it| it.0));
-    assert_fails(split(&topic, fixture.member()).await, Invalid, "map_async_partitioned");
-    assert_fails(split(&pattern("*"), start().into()).await, Invalid, "instead of a pattern");
+    let split = |topic: &Numbers, options| topic.per_partition(options).to(Sink::ignore()).start();
+    assert_fails(split(&topic, fixture.member()), Invalid, "map_async_partitioned");
+    assert_fails(split(&pattern("*"), start().into()), Invalid, "instead of a pattern");
+    assert_fails(split(&topic, start().partitions([])), Invalid, "at least one partition");
     let record = || Source::single(NewRecord::value(1));
     assert_fails(record().run_with(pattern("*").sink()).await, Invalid, "can only be read");
     assert_fails(collect(record().via(pattern("*").flow())).await, Invalid, "can only be read");
@@ -87,6 +90,36 @@ async fn a_topic_deleted_while_it_is_read_is_an_error(fixture: Fixture) -> Outco
     fixture.log.delete_topic(topic.name()).await?;
     for reader in readers {
         assert_eq!(reader.await.unwrap_err().kind(), NotFound);
+    }
+    Ok(())
+}
+
+async fn supervision_does_not_hide_that_partitions_cannot_be_listed(fixture: Fixture) -> Outcome {
+    let missing = fixture.topic().per_partition(Start::Beginning).supervise(Supervision::Resume);
+    assert_fails(collect(missing).await, NotFound, "in per_partition: ");
+    Ok(())
+}
+
+async fn failures_of_the_log_name_their_stage(fixture: Fixture) -> Outcome {
+    let (topic, misnamed) = (fixture.numbers(1, 0..1).await?, fixture.log.topic("a b", Json));
+    let reading = |options| topic.values(options).named("n").run_with(Sink::ignore());
+    let slowly = || Source::repeat(NewRecord::value(1)).throttle(1, Duration::from_secs(1));
+    let sinking = |topic: &Numbers| slowly().run_with(topic.sink().named("n"));
+    let flowing = |topic: &Numbers| slowly().via(topic.flow().named("n")).run_with(Sink::ignore());
+    let streams = [
+        ("n (values)", reading(Start::Offset(99).into())),
+        ("n (values)", reading(Start::Beginning.into())),
+        ("n (values)", reading(fixture.member())),
+        ("n (sink)", sinking(&misnamed)),
+        ("n (sink)", sinking(&topic)),
+        ("n (flow)", flowing(&misnamed)),
+        ("n (flow)", flowing(&topic)),
+    ];
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    fixture.log.delete_topic(topic.name()).await?;
+    for (stage, stream) in streams {
+        let error = stream.await.unwrap_err();
+        assert_eq!(error.stage(), Some(stage), "{error}");
     }
     Ok(())
 }

@@ -15,6 +15,7 @@ use crate::fixture::*;
 in_virtual_time!(
     each_codec_round_trips_keys_and_values,
     a_record_that_does_not_decode_is_named,
+    a_codecs_error_keeps_its_type_and_its_causes,
     supervision_drops_what_a_codec_fails_or_panics_on,
     a_codec_can_wait_without_losing_or_reordering_records,
     a_wait_that_fails_is_no_fault_of_the_record,
@@ -83,6 +84,22 @@ fn checked(
     check: impl Fn(u64) -> Result<(), CodecError> + Send + Sync + 'static,
 ) -> Numbers {
     fixture.log.topic(&fixture.name, Checked(check))
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("no schema")]
+struct NoSchema(#[source] std::fmt::Error);
+
+async fn a_codecs_error_keeps_its_type_and_its_causes(fixture: Fixture) -> Outcome {
+    fixture.numbers(1, 0..1).await?;
+    let topic = checked(&fixture, |_| Err(NoSchema(std::fmt::Error).into()));
+    let read = topic.values(Start::Beginning).run_with(Sink::ignore());
+    for stream in [read, Source::single(1).run_with(topic.value_sink())] {
+        let error = stream.await.unwrap_err();
+        assert!(error.downcast_ref::<NoSchema>().is_some(), "{error}");
+        assert!(format!("{error:#}").ends_with(&format!("code: no schema: {}", std::fmt::Error)));
+    }
+    Ok(())
 }
 
 async fn supervision_drops_what_a_codec_fails_or_panics_on(fixture: Fixture) -> Outcome {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use millstream_core::{Error, ErrorKind, KillSwitch, Running, Sink, Source};
+use millstream_core::{Error, ErrorKind, Flow, KillSwitch, Running, Sink, Source, Supervision};
 use millstream_log::*;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
@@ -28,6 +28,13 @@ in_virtual_time!(
     a_bounded_member_completes_only_once_its_group_has,
     a_group_that_retention_has_overtaken_fails_unless_it_skips,
     two_groups_in_one_pipeline_both_commit,
+    supervision_never_commits_past_a_record_that_was_not_written,
+    added_partitions_are_read_from_their_beginning,
+    partitions_added_while_a_group_is_stopped_are_read_from_their_beginning,
+    shutdown_starts_no_work_that_it_abandons,
+    shutdown_stops_only_the_sources_before_the_switch,
+    barriers_stay_out_of_a_topic_source_in_a_substream,
+    a_time_ahead_of_the_log_outlasts_a_restart,
 );
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -273,5 +280,104 @@ async fn two_groups_in_one_pipeline_both_commit(fixture: Fixture) -> Outcome {
     assert_eq!(sorted(merged).await?, Vec::from_iter(0..9));
     assert_eq!(fixture.committed().await?, cursor("0:3"));
     assert_eq!(second.cursor(other()).await?, cursor("0:6"));
+    Ok(())
+}
+
+async fn supervision_never_commits_past_a_record_that_was_not_written(fixture: Fixture) -> Outcome {
+    let input = fixture.numbers(1, 0..1).await?;
+    let output: Topic<(), Vec<u8>> = fixture.log.topic("u", Raw);
+    let records = input.values(fixture.member()).map(|_| NewRecord::value(vec![0; 2000]));
+    let copying = records.via(output.flow()).supervise(Supervision::Resume).named("copy");
+    let copying = copying.run_with(Sink::ignore());
+    eventually(async || Ok(fixture.committed().await? == cursor("0:1"))).await?;
+
+    // The writer has the old limit, so it is the log that refuses.
+    fixture.log.alter_topic("u", [ConfigChange::set("max.message.bytes", 1000)]).await?;
+    append(&input, 1..3).await?;
+    sleep(Duration::from_secs(30)).await;
+    assert_eq!(fixture.committed().await?, cursor("0:1"));
+    assert_fails(copying.await, ErrorKind::LimitExceeded, "in copy (flow)");
+    Ok(())
+}
+
+async fn added_partitions_are_read_from_their_beginning(fixture: Fixture) -> Outcome {
+    let (topic, seen) = (fixture.numbers(1, 0..4).await?, Seen::default());
+    let groups = [Start::End.group("a"), Start::Last(1).group("b").at_most_once()];
+    let _members = groups.map(|group| topic.values(group).run_with(seen.sink()));
+    sleep(Duration::from_secs(12)).await;
+    fixture.log.add_partitions(topic.name(), 2).await?;
+    append(&topic, 4..8).await?;
+    sleep(Duration::from_secs(60)).await;
+    assert_eq!(topic.cursor(Start::End).await?, cursor("0:6,1:2"));
+    assert_eq!(seen.sorted(), [3, 4, 4, 5, 5, 6, 6, 7, 7]);
+    Ok(())
+}
+
+async fn partitions_added_while_a_group_is_stopped_are_read_from_their_beginning(
+    fixture: Fixture,
+) -> Outcome {
+    let (topic, group) = (fixture.numbers(1, 0..4).await?, || Start::End.group("g"));
+    assert_eq!(sorted(topic.values(to_end(group()))).await?, [0; 0]);
+    fixture.log.add_partitions(topic.name(), 2).await?;
+    append(&topic, 4..8).await?;
+    assert_eq!(topic.cursor(group()).await?, cursor("0:4,1:0"));
+    assert_eq!(sorted(topic.values(to_end(group()))).await?, [4, 5, 6, 7]);
+    Ok(())
+}
+
+async fn shutdown_starts_no_work_that_it_abandons(fixture: Fixture) -> Outcome {
+    let topic = fixture.numbers(1, 0..5000).await?;
+    for (group, between) in [("a", Flow::new()), ("b", Flow::new().async_boundary())] {
+        let (started, group) = (Seen::default(), Start::Beginning.group(group));
+        let noted = started.clone();
+        let charged = topic.values(group.clone()).map_async(8, move |number| {
+            noted.add(number);
+            async move { (sleep(Duration::from_millis(50)).await, number).1 }
+        });
+        let member = Member::start(charged.via(between), Sink::ignore())?;
+        started.wait_for(20).await?;
+        member.shut_down().await?;
+        assert_eq!(topic.cursor(group).await?.offset(0), Some(started.len() as u64));
+    }
+    Ok(())
+}
+
+async fn shutdown_stops_only_the_sources_before_the_switch(fixture: Fixture) -> Outcome {
+    let (first, second) =
+        (fixture.numbers(1, 0..1).await?, fixture.numbers_in("u", 1, 1..2).await?);
+    let (switch, seen) = (KillSwitch::new(), Seen::default());
+    let switched = first.values(fixture.member()).shared_kill_switch(&switch);
+    let _running = second.values(Start::Beginning.group("u")).merge(switched).run_with(seen.sink());
+    seen.wait_for(2).await?;
+    switch.shutdown();
+    append(&first, 2..3).await?;
+    append(&second, 3..4).await?;
+    seen.wait_for(3).await?;
+    assert_eq!(seen.sorted(), [0, 1, 3]);
+    Ok(())
+}
+
+async fn barriers_stay_out_of_a_topic_source_in_a_substream(fixture: Fixture) -> Outcome {
+    let (outer, inner) = (fixture.numbers(1, 0..3).await?, fixture.numbers_in("u", 1, 0..9).await?);
+    let inner = inner.values(to_end(Start::Beginning)).throttle(1, Duration::from_secs(1));
+    let inner = inner.merge(Source::single(9).delay(Duration::from_secs(20))).grouped(10);
+    let groups = outer.values(to_end(fixture.member())).flat_map_concat(move |_| inner.clone());
+    assert_eq!(sorted(groups.map(|group| group.len() as u64)).await?, [10; 3]);
+    Ok(())
+}
+
+async fn a_time_ahead_of_the_log_outlasts_a_restart(fixture: Fixture) -> Outcome {
+    let (topic, from) = (fixture.numbers(1, 0..2).await?, || Start::Time(time_of(6)));
+    let (groups, seen) = ([from().group("a"), from().group("b").at_most_once()], Seen::default());
+    for numbers in [2..4, 4..8, 0..1] {
+        let members = groups.clone().map(|group| Member::start(topic.values(group), seen.sink()));
+        sleep(Duration::from_secs(10)).await;
+        append(&topic, numbers).await?;
+        sleep(Duration::from_secs(10)).await;
+        for member in members {
+            member?.shut_down().await?;
+        }
+    }
+    assert_eq!(seen.sorted(), [0, 0, 6, 6, 7, 7]);
     Ok(())
 }

@@ -24,6 +24,7 @@ in_virtual_time!(
     a_partition_shorter_than_the_starting_offset_is_read_as_its_cursor_says,
     retention_can_overtake_a_stalled_reader,
     added_partitions_are_read_from_their_beginning,
+    a_starting_time_ahead_of_the_log_is_waited_for,
 );
 
 async fn starts_and_bounds_select_exactly_their_records(fixture: Fixture) -> Outcome {
@@ -234,5 +235,23 @@ async fn added_partitions_are_read_from_their_beginning(fixture: Fixture) -> Out
     append(&topic, 4..10).await?;
     seen.wait_for(7).await?;
     assert_eq!(seen.sorted(), [3, 4, 5, 6, 7, 8, 9]);
+    Ok(())
+}
+
+async fn a_starting_time_ahead_of_the_log_is_waited_for(fixture: Fixture) -> Outcome {
+    let topic = fixture.numbers(2, 0..2).await?;
+    let options = || Start::Time(time_of(7)).until(Until::Offset(6));
+    let split = topic.per_partition(options()).flat_map_merge(2, |(_, records)| records);
+    let writing = async {
+        for numbers in [2..4, 4..10, 0..2] {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            append(&topic, numbers).await?;
+        }
+        Ok(())
+    };
+    let (whole, split) = (topic.values(options()), split.filter_map(Record::into_value));
+    let (whole, split, ()) = futures::try_join!(sorted(whole), sorted(split), writing)?;
+    // Once a partition has begun, an older record is read like any other.
+    assert_eq!([whole, split], [[0, 1, 7, 8, 9]; 2]);
     Ok(())
 }

@@ -73,7 +73,7 @@ fn source<K: Key, V: Stored>(topic: &Arc<str>) -> Node {
     let topic = topic.clone();
     let node = Node::new("key_by", move |build| {
         let assignment = task_of(build).assignment(&topic).expect("the plan lists this input");
-        build.output(Reader::new(Receiver::<K, V>(PhantomData), assignment, build.guard()));
+        build.output(Reader::new(Receiver::<K, V>(PhantomData), assignment, build));
         Ok(())
     });
     node.with_extension(marker)

@@ -13,7 +13,7 @@ const TAP_ELEMENTS: usize = 1024;
 
 operators!(
     /// Sends a clone of each element to `sink` as well. The stream's result waits for that sink,
-    /// and fails if it does.
+    /// and its failure counts as one of the stream, which can be recovered from or restarted.
     ///
     /// - **Emits** when upstream does.
     /// - **Backpressures** when downstream or `sink` does.
@@ -33,6 +33,7 @@ operators!(
     {
         let node = self.fragment.push(routes::broadcast::<T>("also_to", 2, true));
         self.fragment.graph.append(sink.graph, Port::Output { node, output: 1 });
+        self.fragment.anchor_sinks(true);
         self
     }
 
@@ -56,6 +57,7 @@ operators!(
         let choose = move |element: &T| usize::from(divert(element));
         let node = self.fragment.push(routes::partition("divert_to", 2, true, choose));
         self.fragment.graph.append(sink.graph, Port::Output { node, output: 1 });
+        self.fragment.anchor_sinks(true);
         self
     }
 

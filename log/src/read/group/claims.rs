@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use millstream_client::{GroupHandle, Handover};
+use millstream_client::Handover;
 use millstream_core::Error;
 use millstream_core::host::Cx;
 
-use super::offsets::commit;
+use super::offsets::Ledger;
 use crate::read::bounds::Offsets;
 use crate::read::lane::Lane;
 use crate::read::step::{Step, finish};
@@ -22,17 +22,18 @@ impl Claims {
     /// Claims what has been fetched, and then lets it be read.
     pub(super) fn poll(
         &mut self,
-        group: &GroupHandle,
+        group: &Ledger,
         lanes: &mut [Lane],
         cx: &mut Cx,
     ) -> Result<(), Error> {
-        let held = lanes.iter().filter(|lane| lane.fetched_to() > lane.released_to);
+        let held =
+            lanes.iter().filter(|lane| lane.has_begun() && lane.fetched_to() > lane.released_to);
         let held: Offsets =
             held.map(|lane| (lane.partition().clone(), lane.fetched_to())).collect();
         if self.0.is_none() && !held.is_empty() {
             let group = group.clone();
             let claiming = async move {
-                if commit(&group, &held).await? {
+                if group.commit(&held).await? {
                     return Ok(held);
                 }
                 // The event that says that the partitions are lost is on its way, and drops this.
@@ -49,7 +50,7 @@ impl Claims {
     }
 
     /// Lets partitions go once what was claimed beyond `positions` has been given back.
-    pub(super) fn hand_over(&mut self, group: GroupHandle, positions: Offsets, handover: Handover) {
+    pub(super) fn hand_over(&mut self, group: Ledger, positions: Offsets, handover: Handover) {
         let giving_back = self.give_back(group, positions);
         self.0 = Some(giving_back.inspect(|_| handover.acknowledge()).boxed());
     }
@@ -57,7 +58,7 @@ impl Claims {
     /// Moves the group back to `positions`, the first records that were never emitted.
     pub(super) fn give_back(
         &mut self,
-        group: GroupHandle,
+        group: Ledger,
         positions: Offsets,
     ) -> impl Future<Output = Result<Offsets, Error>> + use<> {
         let earlier = self.0.take();
@@ -67,7 +68,7 @@ impl Claims {
                 Some(claiming) => claiming.await?,
                 None => Offsets::new(),
             };
-            commit(&group, &positions).await?;
+            group.commit(&positions).await?;
             Ok(claimed)
         }
     }

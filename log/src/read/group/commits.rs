@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use millstream_client::{GroupHandle, Handover};
+use millstream_client::Handover;
 use millstream_core::Error;
-use millstream_core::host::{Barrier, Committer, Cx, Run};
+use millstream_core::host::{Barrier, Build, Committer, Cx, Run};
 use millstream_protocol::TopicPartition;
 use tokio::time::{Sleep, sleep};
 
-use super::offsets::commit;
+use super::offsets::Ledger;
 use crate::read::bounds::Offsets;
 use crate::read::lane::Lane;
 use crate::read::step::{Step, finish};
@@ -37,10 +37,10 @@ pub(super) struct Commits {
 }
 
 impl Commits {
-    pub(super) fn new(run: &Arc<Run>, interval: Duration) -> Self {
+    pub(super) fn new(build: &Build<'_>, interval: Duration) -> Self {
         Self {
-            run: run.clone(),
-            committer: Committer::new(run),
+            run: build.run().clone(),
+            committer: Committer::new(build),
             interval,
             next_due: Box::pin(sleep(Duration::ZERO)),
             sealed: Offsets::new(),
@@ -66,7 +66,7 @@ impl Commits {
     pub(super) fn request_if_due(&mut self, lanes: &[Lane], is_urgent: bool, cx: &Cx) {
         let has_moved = |lane: &Lane| self.sealed.get(lane.partition()) != Some(&lane.position());
         if self.is_idle()
-            && lanes.iter().any(has_moved)
+            && lanes.iter().filter(|lane| lane.has_begun()).any(has_moved)
             && (is_urgent || self.next_due.poll_unpin(&mut cx.task()).is_ready())
         {
             self.next_due.set(sleep(self.interval));
@@ -77,7 +77,7 @@ impl Commits {
     /// Notes the positions to commit once `barrier` has reached the sinks.
     pub(super) fn seal(&mut self, barrier: Barrier, lanes: &[Lane]) {
         let mut offsets = std::mem::take(&mut self.departing);
-        for (partition, position) in lanes.iter().map(Lane::place) {
+        for (partition, position) in lanes.iter().filter_map(Lane::place) {
             if self.sealed.insert(partition.clone(), position) != Some(position) {
                 offsets.insert(partition, position);
             }
@@ -102,7 +102,7 @@ impl Commits {
     }
 
     /// Commits each barrier's positions, in order, once it has reached the sinks.
-    pub(super) fn poll(&mut self, group: Option<&GroupHandle>, cx: &mut Cx) -> Result<(), Error> {
+    pub(super) fn poll(&mut self, group: Option<&Ledger>, cx: &mut Cx) -> Result<(), Error> {
         loop {
             if self.committing.is_none()
                 && let Some((barrier, offsets)) = self.take_arrived(cx)?
@@ -110,7 +110,7 @@ impl Commits {
                 let group = group.cloned();
                 let committing = async move {
                     if let Some(group) = group
-                        && !commit(&group, &offsets).await?
+                        && !group.commit(&offsets).await?
                     {
                         tracing::warn!(
                             "the group dropped this member; others repeat its last records"

@@ -10,14 +10,15 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use millstream_client::{Fetcher, FetcherConfig, GroupConfig, GroupEvent, GroupMember, Handover};
-use millstream_core::host::{Barrier, Cx, Run};
+use millstream_core::host::{Barrier, Build, Cx, Run};
 use millstream_core::{Error, ErrorKind};
 use millstream_protocol::TopicPartition;
 use tokio::time::{sleep, timeout};
 
 use self::claims::Claims;
 use self::commits::Commits;
-pub(super) use self::offsets::resume_at;
+pub(super) use self::offsets::GroupOffsets;
+use self::offsets::{Ledger, Positions};
 use super::TopicInput;
 use super::bounds::{self, Offsets};
 use super::lane::Lane;
@@ -30,14 +31,13 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Group {
     input: Arc<TopicInput>,
-    name: Arc<str>,
     run: Arc<Run>,
     fetcher: Fetcher,
-    joining: Step<(GroupMember, Vec<TopicPartition>)>,
-    member: Option<GroupMember>,
+    joining: Step<((GroupMember, Ledger), Vec<TopicPartition>)>,
+    member: Option<(GroupMember, Ledger)>,
     finding_ends: Step<Offsets>,
     ends: Option<Offsets>,
-    opening: Step<Offsets>,
+    opening: Step<Positions>,
     has_been_assigned: bool,
     /// Waits for the other members to get to `ends`.
     awaiting_others: Step<()>,
@@ -47,10 +47,10 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub(super) fn new(input: Arc<TopicInput>, name: Arc<str>, run: &Arc<Run>) -> Self {
+    pub(super) fn new(input: Arc<TopicInput>, name: Arc<str>, build: &Build<'_>) -> Self {
         Self {
             fetcher: input.log.client().fetcher(FetcherConfig::default()),
-            joining: Some(join(input.clone(), name.clone()).boxed()),
+            joining: Some(join(input.clone(), name).boxed()),
             member: None,
             finding_ends: None,
             ends: None,
@@ -58,11 +58,10 @@ impl Group {
             has_been_assigned: false,
             awaiting_others: None,
             others_are_done: false,
-            commits: Commits::new(run, input.options.commit_interval),
+            commits: Commits::new(build, input.options.commit_interval),
             claims: Claims::default(),
-            run: run.clone(),
+            run: build.run().clone(),
             input,
-            name,
         }
     }
 
@@ -86,28 +85,30 @@ impl Group {
     fn poll_membership(&mut self, lanes: &mut Vec<Lane>, cx: &mut Cx) -> Result<(), Error> {
         let options = &self.input.options;
         loop {
-            for (partition, position) in finish(&mut self.opening, cx)?.unwrap_or_default() {
-                let mut lane = bounds::open_lane(&self.fetcher, (partition, position), options);
+            let Positions { committed, fresh } = finish(&mut self.opening, cx)?.unwrap_or_default();
+            let resumed = committed.into_iter().map(|place| (place, true));
+            for (place, is_resumed) in resumed.chain(fresh.into_iter().map(|it| (it, false))) {
+                let mut lane = bounds::open_lane(&self.fetcher, place, is_resumed, options);
                 if options.at_most_once {
-                    lane.released_to = position;
+                    lane.released_to = lane.position();
                 }
                 lanes.push(lane);
             }
             let is_busy = self.opening.is_some() || self.commits.is_handing_over();
-            let Some(member) = self.member.as_mut().filter(|_| !is_busy) else { return Ok(()) };
+            let Some((member, ledger)) = self.member.as_mut().filter(|_| !is_busy) else {
+                return Ok(());
+            };
             let Poll::Ready(event) = member.poll_event(&mut cx.task()) else { return Ok(()) };
             match event.map_err(from_client)? {
                 GroupEvent::Assigned(assignment) => {
-                    let (input, name) = (self.input.clone(), self.name.clone());
-                    let opening = async move {
-                        let added = Vec::from_iter(assignment.added);
-                        resume_at(input.log.client(), &name, &added, &input.options.start).await
-                    };
+                    let (offsets, added) =
+                        (ledger.offsets.clone(), Vec::from_iter(assignment.added));
+                    let opening = async move { offsets.positions(&added).await };
                     (self.opening, self.has_been_assigned) = (Some(opening.boxed()), true);
                 }
                 GroupEvent::Revoked(handover) if options.at_most_once => {
                     let positions = close_lanes(lanes, &handover);
-                    self.claims.hand_over(member.handle().clone(), positions, handover);
+                    self.claims.hand_over(ledger.clone(), positions, handover);
                 }
                 GroupEvent::Revoked(handover) => {
                     self.commits.hand_over(close_lanes(lanes, &handover), handover);
@@ -125,15 +126,14 @@ impl Group {
     /// Whether the partitions that this member does not have are read to their ends. Leaving any
     /// sooner could strand one that a rebalance is about to give it.
     fn poll_others(&mut self, lanes: &[Lane], cx: &mut Cx) -> Result<bool, Error> {
-        let Some(ends) = &self.ends else { return Ok(false) };
+        let (Some(ends), Some((_, ledger))) = (&self.ends, &self.member) else { return Ok(false) };
         let owned = lanes.iter().filter(|lane| ends.contains_key(lane.partition())).count();
         if self.others_are_done || owned == ends.len() {
             return Ok(true);
         }
         self.awaiting_others.get_or_insert_with(|| {
-            let (input, name, ends) = (self.input.clone(), self.name.clone(), ends.clone());
-            async move { offsets::reach(input.log.client(), &name, &input.options, ends).await }
-                .boxed()
+            let (input, offsets, ends) = (self.input.clone(), ledger.offsets.clone(), ends.clone());
+            async move { offsets.reach(input.options.until.as_ref(), ends).await }.boxed()
         });
         self.others_are_done = finish(&mut self.awaiting_others, cx)?.is_some();
         Ok(self.others_are_done)
@@ -143,7 +143,7 @@ impl Group {
 async fn join(
     input: Arc<TopicInput>,
     name: Arc<str>,
-) -> Result<(GroupMember, Vec<TopicPartition>), Error> {
+) -> Result<((GroupMember, Ledger), Vec<TopicPartition>), Error> {
     let partitions = input.checked_partitions().await?;
     if partitions.is_empty() {
         let pattern = input.selector.text();
@@ -151,19 +151,23 @@ async fn join(
         return Err(Error::new(ErrorKind::NotFound, problem));
     }
     let topics = partitions.iter().map(|at| at.topic.clone());
-    Ok((input.log.client().join_group(GroupConfig::new(name, topics)), partitions))
+    let client = input.log.client();
+    let offsets = GroupOffsets::open(client, &name, &input.options.start, &partitions).await?;
+    let member = client.join_group(GroupConfig::new(name, topics));
+    let ledger = Ledger { member: member.handle().clone(), offsets: Arc::new(offsets) };
+    Ok(((member, ledger), partitions))
 }
 
 /// Stops reading the partitions of `handover`, and gives the positions that they had got to.
 fn close_lanes(lanes: &mut Vec<Lane>, handover: &Handover) -> Offsets {
     let closed = lanes.extract_if(.., |lane| handover.partitions().contains(lane.partition()));
-    closed.map(|lane| lane.place()).collect()
+    closed.filter_map(|lane| lane.place()).collect()
 }
 
 impl Assignment for Group {
     fn poll(&mut self, lanes: &mut Vec<Lane>, cx: &mut Cx) -> Result<Status, Error> {
         self.poll_joining(cx)?;
-        let group = self.member.as_ref().map(|member| member.handle().clone());
+        let group = self.member.as_ref().map(|(_, ledger)| ledger.clone());
         self.commits.poll(group.as_ref(), cx)?;
         self.poll_membership(lanes, cx)?;
 
@@ -189,10 +193,11 @@ impl Assignment for Group {
     }
 
     fn close(&mut self, lanes: &[Lane]) {
-        let Some(member) = self.member.take() else { return };
-        let giving_back = self.input.options.at_most_once.then(|| {
-            self.claims.give_back(member.handle().clone(), lanes.iter().map(Lane::place).collect())
-        });
+        let Some((member, ledger)) = self.member.take() else { return };
+        let giving_back =
+            self.input.options.at_most_once.then(|| {
+                self.claims.give_back(ledger, lanes.iter().filter_map(Lane::place).collect())
+            });
         let log = self.input.log.clone();
         self.run.linger(async move {
             if let Some(giving_back) = giving_back
