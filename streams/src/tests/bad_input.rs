@@ -25,7 +25,7 @@ async fn a_record_that_does_not_decode_stops_the_app_and_is_named() {
     );
     assert_eq!(
         error.to_string(),
-        "topic clicks partition 1 offset 2: the value does not decode: \
+        "in values, at topic clicks partition 1 offset 2: the value does not decode: \
          key must be a string at line 1 column 2"
     );
 }
