@@ -102,7 +102,11 @@ impl Model {
             ),
             19 => {
                 let picky = Flow::new().try_map_async(n, move |e: Tracked| async move {
-                    if e.value % (salt + 1) == 0 { Err("skip".into()) } else { Ok(call(e).await) }
+                    if e.value.is_multiple_of(salt + 1) {
+                        Err("skip".into())
+                    } else {
+                        Ok(call(e).await)
+                    }
                 });
                 source.via(picky.supervise(Supervision::Resume))
             }
