@@ -134,7 +134,8 @@ async fn a_cursor_that_retention_has_overtaken_is_an_error_unless_skipped(
 
 async fn each_partition_has_a_source_whose_bounds_are_fixed_together(fixture: Fixture) -> Outcome {
     let topic = fixture.numbers(3, 0..7).await?;
-    let cases: [(ReadOptions, &[(u32, &[u64])]); _] = [
+    type Partition = (u32, &'static [u64]);
+    let cases: [(ReadOptions, &[Partition]); _] = [
         (Start::Offset(3).into(), &[(0, &[]), (1, &[]), (2, &[])]),
         (Start::Beginning.into(), &[(0, &[0, 3, 6]), (1, &[1, 4]), (2, &[2, 5])]),
         (Start::Last(1).partitions([2, 0]), &[(0, &[6]), (2, &[5])]),
