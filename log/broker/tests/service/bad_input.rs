@@ -1,6 +1,8 @@
 //! Clients that break the rules or pass a limit, over TCP.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +10,7 @@ use millstream_broker::{Broker, BrokerConfig};
 use millstream_protocol::ErrorCode;
 use millstream_protocol::batch::Compression;
 use millstream_protocol::messages::*;
-use millstream_storage::OsDisk;
+use millstream_storage::{Disk, OsDisk};
 use tokio::io::AsyncWriteExt;
 
 use crate::gated_disk::gated_with;
@@ -173,11 +175,8 @@ async fn no_topic_name_leaves_the_data_directory() {
     let data = root.path().join("data");
     let broker = Broker::open(config(), Arc::new(OsDisk::new()), &data).await.unwrap();
     Client::of(&broker).create_topic("t", 1, &[]).await;
-    let entries = || [root.path(), &data, &data.join("topics")].map(|it| it.read_dir().ok());
-    let counts = || entries().map(|entries| entries.map_or(0, Iterator::count));
     let mut socket = Socket::connect(listen(&broker).await).await;
     socket.send(produce_request(0, batch(&["x"]))).await.unwrap();
-    let before = counts();
 
     let absolute = root.path().join("outside").display().to_string();
     for name in ["", ".", "..", "../x", "../../x", "..\\x", "t/0", "t\0", &absolute] {
@@ -189,5 +188,9 @@ async fn no_topic_name_leaves_the_data_directory() {
         produce.topic_data[0].name = name.into();
         assert_eq!(socket.send(produce).await, Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION));
     }
-    assert_eq!(counts(), before);
+    broker.shutdown().await.unwrap();
+    let list = |dir: &Path| BTreeSet::from_iter(OsDisk::new().list(dir).unwrap());
+    assert!(list(root.path()).iter().eq(["data"]));
+    assert!(list(&data).iter().eq(["maintenance", "metadata", "topics"]));
+    assert_eq!(list(&data.join("topics")).len(), 1);
 }
