@@ -123,13 +123,13 @@ fn transform<T: 'static, U: 'static>(
     operator: &'static str,
     step: impl Fn(T) -> Step<U> + Send + Sync + 'static,
 ) -> Node {
-    let step = Arc::new(step);
     if TypeId::of::<T>() != TypeId::of::<U>() {
+        let step = Arc::new(step);
         let stage = move |upstream, guard| Transform { upstream, step: step.clone(), guard };
         return Node::flow(operator, stage);
     }
     in_place(operator, move |slot: &mut Option<T>| {
-        match slot.take().map_or(Step::Skip, &*step) {
+        match slot.take().map_or(Step::Skip, &step) {
             Step::Emit(output) => {
                 let slot: &mut dyn Any = slot;
                 *slot.downcast_mut().expect("the types are the same") = Some(output);
@@ -146,7 +146,6 @@ fn retain<T: 'static>(
     operator: &'static str,
     keep: impl Fn(&T) -> Result<bool, BoxError> + Send + Sync + 'static,
 ) -> Node {
-    let keep = Arc::new(keep);
     in_place(operator, move |slot: &mut Option<T>| {
         if let Some(element) = slot
             && !keep(element)?
@@ -159,10 +158,11 @@ fn retain<T: 'static>(
 
 fn in_place<T: 'static>(
     operator: &'static str,
-    apply: impl Fn(&mut Option<T>) -> Result<(), BoxError> + Clone + Send + Sync + 'static,
+    apply: impl Fn(&mut Option<T>) -> Result<(), BoxError> + Send + Sync + 'static,
 ) -> Node {
+    let apply = Arc::new(apply);
     Node::new(operator, move |build| {
-        build.output_in_place::<T>(Box::new(apply.clone()));
+        build.output_in_place::<T>(apply.clone());
         Ok(())
     })
 }

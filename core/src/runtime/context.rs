@@ -6,7 +6,7 @@ use std::task::{Context, Waker};
 use super::island::Parts;
 use super::{Event, Run};
 
-/// Elements an island may produce before it lets other tasks run.
+/// Elements an island may produce before it looks at its timers, calls and other chains.
 const ELEMENTS_PER_TURN: u32 = 1024;
 
 /// The event time of an element that has none, and the watermark before the first.
@@ -46,6 +46,7 @@ pub struct Cx {
     pub stamp: Stamp,
     budget: u32,
     pub(super) again: bool,
+    gives_way: bool,
     waker: Waker,
     pub(super) parts: Parts,
     pub(super) run: Arc<Run>,
@@ -54,11 +55,11 @@ pub struct Cx {
 impl Cx {
     pub(super) fn new(run: Arc<Run>, parts: Parts) -> Self {
         let waker = Waker::noop().clone();
-        Self { stamp: Stamp::NONE, budget: 0, again: false, waker, parts, run }
+        Self { stamp: Stamp::NONE, budget: 0, again: false, gives_way: false, waker, parts, run }
     }
 
     pub(super) fn begin_turn(&mut self, waker: &Waker) {
-        self.budget = ELEMENTS_PER_TURN;
+        (self.budget, self.gives_way) = (ELEMENTS_PER_TURN, false);
         self.waker.clone_from(waker);
         self.parts.wake.register(waker);
     }
@@ -96,10 +97,13 @@ impl Cx {
         self.budget == 0
     }
 
-    /// Gives up the rest of the budget.
+    pub(super) fn wants_another_turn(&self) -> bool {
+        self.again && !self.gives_way
+    }
+
+    /// Gives up the rest of the budget, and lets other tasks run.
     pub(crate) fn end_turn(&mut self) {
-        self.budget = 0;
-        self.again = true;
+        (self.budget, self.again, self.gives_way) = (0, true, true);
     }
 
     /// Polls a source that has no offsets. Only an element is charged to the budget, or a merge of

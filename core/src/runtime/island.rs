@@ -3,7 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
 
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
@@ -11,6 +12,9 @@ use parking_lot::Mutex;
 use super::junction::Junctions;
 use super::{Cx, Event, Run, Upstream};
 use crate::Error;
+
+/// How long a busy island goes on before it lets other tasks run.
+const TIME_SLICE: Duration = Duration::from_micros(200);
 
 /// The end of a chain.
 pub(super) trait Terminal: Send + 'static {
@@ -96,6 +100,21 @@ impl Island {
         Self { terminals: std::mem::take(&mut parts.new_terminals), cx: Cx::new(run, parts) }
     }
 
+    /// Yielding rouses another worker thread, which costs more than a turn of cheap elements does.
+    fn take_turns(&mut self, waker: &Waker) -> Result<(), Error> {
+        let began = Instant::now();
+        loop {
+            self.cx.begin_turn(waker);
+            self.turn()?;
+            if !self.cx.wants_another_turn()
+                || self.terminals.is_empty()
+                || began.elapsed() >= TIME_SLICE
+            {
+                return Ok(());
+            }
+        }
+    }
+
     /// Works until every chain waits or the turn's budget is spent.
     fn turn(&mut self) -> Result<(), Error> {
         let cx = &mut self.cx;
@@ -130,9 +149,9 @@ impl Future for Island {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<()> {
-        self.cx.begin_turn(task.waker());
+        let waker = task.waker();
         // Stages catch their closures' panics. This catches the rest: a `Clone` or `Drop`, say.
-        let turn = catch_unwind(AssertUnwindSafe(|| self.turn()));
+        let turn = catch_unwind(AssertUnwindSafe(|| self.take_turns(waker)));
         if let Err(error) = turn.unwrap_or_else(|panic| Err(Error::from_panic(panic))) {
             self.cx.run.fail(error);
             return Poll::Ready(());

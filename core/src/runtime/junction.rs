@@ -40,6 +40,20 @@ impl Junctions {
     }
 }
 
+/// Gives a junction back when dropped, so that the borrower's result need not be moved meanwhile.
+struct Loan<'a> {
+    junction: Option<Box<dyn Junction>>,
+    slot: usize,
+    cx: &'a mut Cx,
+}
+
+impl Drop for Loan<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.cx.parts.junctions.slots[self.slot] = self.junction.take();
+    }
+}
+
 impl Cx {
     /// Lends a junction out, so that it can pull its input with this same context.
     #[inline]
@@ -48,11 +62,10 @@ impl Cx {
         id: JunctionId<J>,
         action: impl FnOnce(&mut J, &mut Cx) -> R,
     ) -> R {
-        let mut lent = self.parts.junctions.slots[id.0].take().expect("graphs have no cycles");
-        let junction: &mut dyn Any = &mut *lent;
-        let result = action(junction.downcast_mut().expect("ids are typed"), self);
-        self.parts.junctions.slots[id.0] = Some(lent);
-        result
+        let junction = self.parts.junctions.slots[id.0].take();
+        let mut loan = Loan { junction, slot: id.0, cx: self };
+        let junction: &mut dyn Any = loan.junction.as_deref_mut().expect("graphs have no cycles");
+        action(junction.downcast_mut().expect("ids are typed"), loan.cx)
     }
 
     pub(super) fn progress_junctions(&mut self) {

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures::task::AtomicWaker;
 
 use crate::Error;
-use crate::runtime::{Build, Cx, Event, Guard, Item, Junction, JunctionId, Stage, Upstream};
+use crate::runtime::{
+    Barrier, Build, Cx, Event, Guard, Junction, JunctionId, Stage, Stamp, Upstream,
+};
 
 /// Decides which outputs get an element.
 pub(super) trait Route<T>: Send + 'static {
@@ -30,13 +32,25 @@ pub(super) trait Route<T>: Send + 'static {
 
 /// What one output has yet to take.
 pub(super) struct Lane<T> {
-    /// It comes before `waiting`, and never holds the other outputs up.
+    /// It comes before the rest, and never holds the other outputs up.
     watermark: Option<i64>,
-    waiting: Option<Item<T>>,
+    /// There is never both an element and a barrier. Kept apart, an element leaves in one move.
+    element: Option<T>,
+    stamp: Stamp,
+    barrier: Option<Barrier>,
     cancelled: Arc<AtomicBool>,
 }
 
 impl<T> Lane<T> {
+    fn new() -> Self {
+        let cancelled = Arc::default();
+        Self { watermark: None, element: None, stamp: Stamp::NONE, barrier: None, cancelled }
+    }
+
+    fn holds_others_up(&self) -> bool {
+        (self.element.is_some() || self.barrier.is_some()) && self.is_open()
+    }
+
     fn is_open(&self) -> bool {
         !self.cancelled.load(Ordering::Relaxed)
     }
@@ -45,7 +59,8 @@ impl<T> Lane<T> {
     #[inline]
     pub(super) fn leave(&mut self, cx: &mut Cx, element: impl FnOnce() -> T) {
         if self.is_open() {
-            self.waiting = Some(Item::Element(element(), cx.stamp));
+            self.element = Some(element());
+            self.stamp = cx.stamp;
             cx.pull_again();
         }
     }
@@ -69,8 +84,7 @@ impl<T: 'static, R: Route<T>> FanOut<T, R> {
         outputs: usize,
         eager: bool,
     ) -> Vec<Output<T, R>> {
-        let lane = |_| Lane { watermark: None, waiting: None, cancelled: Arc::default() };
-        let lanes: Vec<_> = (0..outputs).map(lane).collect();
+        let lanes: Vec<_> = (0..outputs).map(|_| Lane::new()).collect();
         let flags: Vec<_> = lanes.iter().map(|lane| lane.cancelled.clone()).collect();
         // Going on without a branch would commit elements that it never saw.
         let eager = eager || build.carries_barriers();
@@ -84,19 +98,25 @@ impl<T: 'static, R: Route<T>> FanOut<T, R> {
 
     fn pull(&mut self, lane: usize, cx: &mut Cx) -> Event<R::Out> {
         loop {
-            if let Some(time) = self.lanes[lane].watermark.take() {
+            let own = &mut self.lanes[lane];
+            if let Some(time) = own.watermark.take() {
                 return Event::Watermark(time);
             }
-            if let Some(item) = self.lanes[lane].waiting.take() {
-                // Another output may be waiting for this lane to clear.
+            // Another output may be waiting for this lane to clear.
+            if own.element.is_some() {
                 cx.pull_again();
-                return item.emit(cx);
+                cx.stamp = own.stamp;
+                return Event::Element(own.element.take().expect("it is there"));
+            }
+            if let Some(barrier) = own.barrier.take() {
+                cx.pull_again();
+                return Event::Barrier(barrier);
             }
             self.end_if_cancelled(cx);
             if let Some(end) = &self.end {
                 return Event::ended(end.clone());
             }
-            if self.lanes.iter().any(|lane| lane.waiting.is_some() && lane.is_open()) {
+            if self.lanes.iter().any(Lane::holds_others_up) {
                 return Event::Pending;
             }
             if self.route.gives_way(lane) {
@@ -115,7 +135,7 @@ impl<T: 'static, R: Route<T>> FanOut<T, R> {
                     self.lanes.iter_mut().for_each(|lane| lane.watermark = Some(time));
                 }
                 Event::Barrier(id) => {
-                    self.lanes.iter_mut().for_each(|lane| lane.waiting = Some(Item::Barrier(id)));
+                    self.lanes.iter_mut().for_each(|lane| lane.barrier = Some(id));
                 }
                 Event::Done => self.finish(Ok(()), cx),
                 Event::Failed(error) => self.finish(Err(error), cx),
