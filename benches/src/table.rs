@@ -33,7 +33,9 @@ fn cells(report: &Report, side: &SideReport) -> [String; HEADINGS.len()] {
     let (work, wall, cpu) = if report.unit == ONCE {
         let [median, lowest, highest] = [rate.median, rate.highest, rate.lowest].map(|it| 1e3 / it);
         let wall = spread(Spread { median, lowest, highest }, " ms");
-        (report.case.clone(), wall, figure(1e3 / cpu_rate) + " ms")
+        // A server's CPU time is counted in ticks, of which there may have been none.
+        let cpu = if cpu_rate.is_finite() { figure(1e3 / cpu_rate) + " ms" } else { String::new() };
+        (report.case.clone(), wall, cpu)
     } else {
         (format!("{} ({})", report.case, report.unit), spread(rate, ""), figure(cpu_rate))
     };

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::parse_pair;
 use crate::connection::{Connection, IfMissing};
-use crate::failure::{Failure, Outcome};
+use crate::failure::Outcome;
 use crate::output::{Format, Table, counted, joined, note, print};
 use crate::position::{parse_start, read_options};
 use crate::signals::{Interrupt, unless_interrupted};
@@ -270,11 +270,7 @@ async fn trim(log: &Log, name: &str, to: Start, partition: Option<u32>, dry_run:
     let mut table = Table::new(["PARTITION", "OLD START", "NEW START", "DELETED"]);
     for (number, offset) in cursor.iter() {
         let kept = topic.partitions.get(number as usize).and_then(|found| found.offsets.as_ref());
-        let (start, end) = kept.map_or((0, offset), |offsets| (offsets.start, offsets.end));
-        if offset > end {
-            let problem = format!("cannot trim partition {number} to {offset}: it ends at {end}");
-            return Err(Failure::Failed(problem));
-        }
+        let start = kept.map_or(0, |offsets| offsets.start);
         table.row([&number, &start, &offset.max(start), &offset.saturating_sub(start)]);
     }
     if dry_run {

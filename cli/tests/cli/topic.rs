@@ -26,7 +26,7 @@ fn trimming_deletes_exactly_the_records_before_a_position() {
     let log = TestLog::new();
     log.run_with("produce t", numbered(0..10).join("\n")).succeeded();
     log.run("topic trim t --to -3 --dry-run").succeeded();
-    log.run("topic trim t --to 0:11 --dry-run").failed(1, "ends at 10");
+    log.run("topic trim t --to 0:11 --dry-run").failed(1, "past the end; the latest is 10");
     log.run("topic trim t --to 4").succeeded();
     assert_eq!(log.values("t"), numbered(4..10));
     log.run("consume t --from 2 --until end").failed(1, "4");

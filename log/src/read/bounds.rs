@@ -6,7 +6,7 @@ use millstream_client::{Client, Fetcher, FetcherConfig, OffsetSpec};
 use millstream_core::{Error, ErrorKind};
 use millstream_protocol::{Offset, TopicPartition};
 
-use super::lane::Lane;
+use super::lane::{Awaited, Lane};
 use crate::client_error::from_client;
 use crate::{Cursor, ReadOptions, Start, Timestamp, Until};
 
@@ -20,7 +20,7 @@ pub(super) async fn list(
     client.list_offsets(partitions, spec).await.map_err(from_client)
 }
 
-/// Where each of `partitions` begins. For `Start::Offset`, one that is shorter begins at its end.
+/// Where each of `partitions` begins. One that has yet to reach an offset or a time gives its end.
 pub async fn resolve_start(
     client: &Client,
     partitions: &[TopicPartition],
@@ -158,9 +158,12 @@ pub(super) fn open_lane(
 ) -> Lane {
     let mut lane = Lane::new(fetcher, partition, position);
     lane.skips_deleted = options.skip_deleted;
-    if let (Start::Time(time), false) = (&options.start, is_resumed) {
-        lane.awaited_timestamp = Some(time.as_millis());
-    }
+    lane.awaited = match options.start {
+        _ if is_resumed => None,
+        Start::Offset(offset) if position.0 < offset => Some(Awaited::Offset(Offset(offset))),
+        Start::Time(time) => Some(Awaited::Timestamp(time.as_millis())),
+        _ => None,
+    };
     if let Some(Until::Time(time)) = options.until {
         lane.last_timestamp = time.as_millis().saturating_sub(1);
     }

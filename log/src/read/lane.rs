@@ -25,6 +25,22 @@ pub struct Progress {
     pub(super) input: Option<InputId>,
 }
 
+/// A start that may lie ahead of a partition's end.
+#[derive(Clone, Copy)]
+pub(super) enum Awaited {
+    Offset(Offset),
+    Timestamp(i64),
+}
+
+impl Awaited {
+    fn is_after(self, record: &RecordRef<'_>) -> bool {
+        match self {
+            Self::Offset(offset) => record.offset < offset,
+            Self::Timestamp(timestamp) => record.timestamp < timestamp,
+        }
+    }
+}
+
 /// A partition, the records fetched from it, and the bounds on reading them.
 pub struct Lane {
     fetcher: Fetcher,
@@ -37,8 +53,8 @@ pub struct Lane {
     /// Where the partition ended for committed reads, when last heard.
     stable_end: Option<Offset>,
     end: Offset,
-    /// Records are passed over until one has this timestamp or a later one.
-    pub(super) awaited_timestamp: Option<i64>,
+    /// Records are passed over until one is at or after this.
+    pub(super) awaited: Option<Awaited>,
     /// The lane ends at the first record with a later timestamp.
     pub(super) last_timestamp: i64,
     /// What has been fetched is held back while it reaches beyond this.
@@ -61,7 +77,7 @@ impl Lane {
             queued: VecDeque::new(),
             stable_end: None,
             end: NO_END,
-            awaited_timestamp: None,
+            awaited: None,
             last_timestamp: i64::MAX,
             released_to: NO_END,
             skips_deleted: false,
@@ -104,7 +120,7 @@ impl Lane {
     /// Whether it has found its first record. Until then its position must not be committed,
     /// since whoever resumed there would not know to go on looking.
     pub(super) fn has_begun(&self) -> bool {
-        self.awaited_timestamp.is_none()
+        self.awaited.is_none()
     }
 
     /// What to commit for it.
@@ -170,7 +186,7 @@ impl Lane {
         }
         while !self.is_at_end() && (!self.has_begun() || self.fetched_to() <= self.released_to) {
             if self.records.remaining() > 0 {
-                let Some(awaited) = self.awaited_timestamp else { return Poll::Ready(Ok(())) };
+                let Some(awaited) = self.awaited else { return Poll::Ready(Ok(())) };
                 self.pass_over_if_before(awaited)?;
                 continue;
             }
@@ -191,13 +207,13 @@ impl Lane {
     }
 
     /// Passes over the next record, or else begins at it.
-    fn pass_over_if_before(&mut self, timestamp: i64) -> Result<(), Error> {
+    fn pass_over_if_before(&mut self, awaited: Awaited) -> Result<(), Error> {
         match self.next_record()? {
-            Some((record, progress)) if record.timestamp < timestamp => {
+            Some((record, progress)) if awaited.is_after(&record) => {
                 progress.position = record.offset + 1;
             }
             Some(_) => {
-                self.awaited_timestamp = None;
+                self.awaited = None;
                 self.rewind();
             }
             None => self.settle(),

@@ -15,7 +15,8 @@ pub enum Start {
     Beginning,
     /// After the newest record, so that only new ones are read.
     End,
-    /// At this offset, in every partition. A partition that is shorter is read from its end.
+    /// At this offset, in every partition. In one that is shorter, it is waited for.
+    /// A cursor, an app and `per_partition` take such a partition's end instead.
     Offset(u64),
     /// At a cursor. Partitions that it leaves out are read from their beginning.
     At(Cursor),

@@ -21,7 +21,7 @@ on_both_logs!(
 
 in_virtual_time!(
     a_bound_ahead_of_the_log_is_waited_for,
-    a_partition_shorter_than_the_starting_offset_is_read_as_its_cursor_says,
+    the_starting_offset_is_waited_for_in_a_shorter_partition,
     retention_can_overtake_a_stalled_reader,
     added_partitions_are_read_from_their_beginning,
     a_starting_time_ahead_of_the_log_is_waited_for,
@@ -184,9 +184,7 @@ async fn a_bound_ahead_of_the_log_is_waited_for(fixture: Fixture) -> Outcome {
     Ok(())
 }
 
-async fn a_partition_shorter_than_the_starting_offset_is_read_as_its_cursor_says(
-    fixture: Fixture,
-) -> Outcome {
+async fn the_starting_offset_is_waited_for_in_a_shorter_partition(fixture: Fixture) -> Outcome {
     let (topic, seen) = (fixture.numbers(2, 0..0).await?, Seen::default());
     append(&topic, 0..1).await?;
     append(&topic, 2..3).await?;
@@ -194,8 +192,9 @@ async fn a_partition_shorter_than_the_starting_offset_is_read_as_its_cursor_says
     let _following = topic.values(Start::Offset(1)).run_with(seen.sink());
     seen.wait_for(1).await?;
     append(&topic, 1..2).await?;
+    append(&topic, 3..4).await?;
     seen.wait_for(2).await?;
-    assert_eq!(seen.sorted(), [1, 2]);
+    assert_eq!(seen.sorted(), [2, 3]);
     Ok(())
 }
 

@@ -59,7 +59,7 @@ fn mix<E: Element>(element: E, salt: u64) -> E {
 
 /// Drops one element in 1,024.
 fn keep(element: &impl Element) -> bool {
-    element.key() % 1024 != 0
+    !element.key().is_multiple_of(1024)
 }
 
 fn add(sum: u64, element: impl Element) -> u64 {

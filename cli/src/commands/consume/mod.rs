@@ -80,7 +80,7 @@ impl Consume {
         let start = unless_interrupted(interrupt, starting).await?;
         let progress = unless_interrupted(interrupt, self.progress(&topic, &start)).await?;
         // `end` and `-N` move, and the cursor to resume from must be where reading really began.
-        let moves = matches!(self.from, Start::End | Start::Last(_) | Start::Time(_));
+        let moves = matches!(self.from, Start::End | Start::Last(_));
         let from = if moves && self.group.is_none() {
             Start::At(start.clone())
         } else {
