@@ -34,7 +34,8 @@ pub(super) async fn handle(
         current_voters: vec![voter],
         ..Default::default()
     }];
-    let name = caller.connection.listener.to_string();
+    // Java refuses a name that is not in capitals.
+    let name = caller.connection.listener.to_uppercase();
     let listeners = vec![QuorumListener { name, host, port: port as u16 }];
     DescribeQuorumResponse {
         topics: vec![DescribeQuorumResponseTopic { topic_name: METADATA_TOPIC.into(), partitions }],
