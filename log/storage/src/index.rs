@@ -106,13 +106,20 @@ impl Index {
 
     /// Where to read for `max_bytes` of batches within `offsets`, in one call and with little
     /// to spare. A first batch that is larger than `max_bytes` may reach beyond it.
-    pub(crate) fn span(&self, offsets: &Range<Offset>, max_bytes: u64) -> Option<Range<u64>> {
+    pub(crate) fn span(
+        &self,
+        offsets: &Range<Offset>,
+        max_bytes: u64,
+        segment: &Summary,
+    ) -> Option<Range<u64>> {
         let first = self.last_where(|entry| entry.offset <= offsets.start)?;
         let skipped = if first.offset == offsets.start { 0 } else { self.interval_bytes };
         let limit = first.position.saturating_add(skipped).saturating_add(max_bytes);
-        // A boundary further than one interval beyond the last entry would have an entry.
-        let last =
-            self.last_where(|entry| entry.position <= limit && entry.offset <= offsets.end)?;
+        let is_within = |entry: &IndexEntry| entry.position <= limit && entry.offset <= offsets.end;
+        // A boundary further than one interval beyond the last entry would have an entry, unless
+        // it is the segment's end.
+        let end = Some(IndexEntry::after(segment)).filter(is_within);
+        let last = end.or_else(|| self.last_where(is_within))?;
         let spare = if last.offset == offsets.end { 0 } else { self.interval_bytes };
         Some(first.position..limit.min(last.position.saturating_add(spare)))
     }

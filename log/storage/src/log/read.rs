@@ -148,7 +148,9 @@ impl ReadPlan {
     fn span(&self, view: &SegmentView) -> Result<Range<u64>> {
         let from = self.request.from.max(view.summary.id.base_offset);
         let (offsets, max_bytes) = (from..self.request.until, self.request.max_bytes as u64);
-        let span = view.segment.locate(from, |index: &Index| index.span(&offsets, max_bytes))?;
+        let span = view
+            .segment
+            .locate(from, |index: &Index| index.span(&offsets, max_bytes, &view.summary))?;
         Ok(span.unwrap_or(view.summary.start..view.summary.start))
     }
 

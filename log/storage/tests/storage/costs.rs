@@ -63,3 +63,12 @@ fn a_tail_read_reads_exactly_what_it_returns() {
     assert_eq!((plan.is_recent(), plan.estimated_bytes()), (true, size));
     assert_eq!((plan.run().unwrap().records.len(), disk.bytes_read()), (size, size as u64));
 }
+
+#[test]
+fn one_read_catches_up_with_large_batches() {
+    let (_disk, mut log) = fresh();
+    for _ in 0..3 {
+        append(&mut log, &filler(100_000)).unwrap();
+    }
+    assert_eq!(log.read(request(Offset(0)..Offset(3), 1 << 20)).unwrap().next_offset, Offset(3));
+}
