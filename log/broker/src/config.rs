@@ -5,6 +5,7 @@ use std::time::Duration;
 use millstream_cluster::Limits;
 use millstream_cluster::config::ConfigMap;
 use millstream_protocol::NodeId;
+use millstream_storage::LogConfig;
 
 use crate::Clock;
 
@@ -31,6 +32,13 @@ pub struct BrokerConfig {
     pub max_decompressed_bytes: usize,
     /// The most record bytes in one fetch response, bar an oversized first batch. Default 55 MiB.
     pub max_fetch_bytes: usize,
+    /// How many bytes of records may await sending to all clients together. Past it each fetch
+    /// gets 1 MiB, so that readers who have stopped hold little. Default 256 MiB.
+    pub max_unsent_bytes: usize,
+    /// Memory for the keys of one compaction. More keys take more passes. Default 128 MiB.
+    pub max_key_map_bytes: usize,
+    /// The most producers that a partition remembers at once. Default 100,000.
+    pub max_producers_per_partition: usize,
     /// How often retention, compaction and expiry run. Default 5 minutes.
     pub maintenance_interval: Duration,
     /// How long shutdown goes on with maintenance that is due, so that a directory which is only
@@ -104,6 +112,7 @@ pub struct TransactionConfig {
 
 impl Default for BrokerConfig {
     fn default() -> Self {
+        let log = LogConfig::default();
         Self {
             node_id: NodeId(1),
             rack: None,
@@ -113,6 +122,9 @@ impl Default for BrokerConfig {
             max_io_threads: 16,
             max_decompressed_bytes: 128 * MIB,
             max_fetch_bytes: 55 * MIB,
+            max_unsent_bytes: 256 * MIB,
+            max_key_map_bytes: log.max_key_map_bytes,
+            max_producers_per_partition: log.max_producers,
             maintenance_interval: Duration::from_mins(5),
             shutdown_maintenance_budget: Duration::from_millis(250),
             producer_id_expiration: Duration::from_hours(24),

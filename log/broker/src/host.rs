@@ -10,6 +10,7 @@ use crate::BrokerConfig;
 use crate::fenced_disk::FencedDisk;
 use crate::partition::SyncQueue;
 use crate::tasks::Tasks;
+use crate::unsent::Unsent;
 
 /// Each may hold `max_decompressed_bytes`, and keeps a thread from disk work meanwhile.
 const MAX_LARGE_EXPANSIONS: usize = 2;
@@ -20,6 +21,7 @@ pub(crate) struct Host {
     pub dir: PathBuf,
     pub tasks: Tasks,
     pub sync_queue: SyncQueue,
+    pub unsent: Unsent,
     /// An internal topic has closed a segment, which compaction should not leave lying.
     pub internal_segment_closed: Notify,
     io_threads: Arc<Semaphore>,
@@ -30,6 +32,7 @@ impl Host {
     pub(crate) fn new(config: BrokerConfig, disk: Arc<dyn Disk>, dir: PathBuf) -> Self {
         let threads = config.max_io_threads.max(1);
         Self {
+            unsent: Unsent::new(config.max_unsent_bytes),
             config,
             disk: FencedDisk::new(disk),
             dir,

@@ -45,6 +45,7 @@ mod pattern;
 mod session;
 mod tasks;
 mod transaction;
+mod unsent;
 
 pub use broker::Broker;
 pub use clock::Clock;

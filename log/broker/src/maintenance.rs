@@ -3,6 +3,7 @@
 //! An embedded log's owners may each live for milliseconds. So the schedule is kept on disk: each
 //! owner carries on where the last one stopped, and gives it a little time before shutting down.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use millstream_cluster::{OFFSETS_TOPIC, PartitionKey, TRANSACTIONS_TOPIC, versioned};
@@ -37,7 +38,11 @@ pub(crate) async fn run(node: &Node) {
         let mut schedule = Schedule::load(node).await;
         loop {
             tokio::time::sleep(duration(schedule.ms_until_due(node))).await;
-            schedule.run_round(node, i64::MAX).await;
+            tokio::select! {
+                biased;
+                () = schedule.run_round(node, i64::MAX) => {}
+                never = apply_retention_regularly(node) => match never {},
+            }
         }
     };
     // A coordinator's start-up time depends on these, so they do not wait for a round.
@@ -48,6 +53,18 @@ pub(crate) async fn run(node: &Node) {
         }
     };
     tokio::join!(rounds, internal_topics);
+}
+
+/// Runs beside a round, so that one long compaction cannot let other partitions fill the disk.
+async fn apply_retention_regularly(node: &Node) -> Infallible {
+    loop {
+        tokio::time::sleep(node.config.maintenance_interval).await;
+        for partition in node.catalog.view().partitions() {
+            if let Err(refusal) = partition.apply_retention().await {
+                tracing::warn!("retention of {} failed: {refusal}", partition.name);
+            }
+        }
+    }
 }
 
 pub(crate) async fn before_shutdown(node: &Node) {

@@ -15,9 +15,12 @@ use super::{Caller, wire};
 use crate::clock::duration;
 use crate::partition::{Partition, Read, ReadLimits};
 use crate::tasks::Tasks;
+use crate::unsent::Held;
 
 /// The session epochs of a request that lists all its partitions.
 const FULL_FETCH_EPOCHS: [i32; 2] = [0, -1];
+/// What a fetch may take however much is waiting for other clients.
+const ASSURED_BYTES: usize = 1 << 20;
 
 pub(super) async fn handle(caller: &Caller<'_>, request: FetchRequest) -> FetchResponse {
     // Session id 0 in the response declines sessions, so no incremental request can be known.
@@ -35,6 +38,7 @@ pub(super) async fn handle(caller: &Caller<'_>, request: FetchRequest) -> FetchR
         isolation: wire::isolation(request.isolation_level),
         max_bytes,
         bytes: 0,
+        held: caller.node.unsent.hold(0),
         should_answer: false,
     };
     let view = caller.node.catalog.view();
@@ -69,10 +73,11 @@ pub(super) async fn handle(caller: &Caller<'_>, request: FetchRequest) -> FetchR
 }
 
 /// What the partitions of one request share.
-struct Fetch {
+struct Fetch<'a> {
     isolation: IsolationLevel,
     max_bytes: usize,
     bytes: usize,
+    held: Held<'a>,
     /// There is an error to report, or more to read than this response takes.
     should_answer: bool,
 }
@@ -87,7 +92,7 @@ struct Cursor {
     answer: FetchPartitionData,
 }
 
-impl Fetch {
+impl Fetch<'_> {
     fn has_enough(&self, request: &FetchRequest) -> bool {
         self.should_answer || self.bytes >= bytes(request.min_bytes)
     }
@@ -134,21 +139,26 @@ impl Fetch {
     async fn read(&mut self, cursor: &mut Cursor) {
         let Some(partition) = &cursor.partition else { return };
         let has_diverged = cursor.answer.diverging_epoch.epoch >= 0;
+        let max_bytes = self.max_bytes.min(self.held.room_bytes().max(ASSURED_BYTES));
         let limits = ReadLimits {
             max_bytes: if has_diverged {
                 0
             } else {
-                cursor.room_bytes.min(self.max_bytes.saturating_sub(self.bytes))
+                cursor.room_bytes.min(max_bytes.saturating_sub(self.bytes))
             },
             // Or a batch larger than the limits would stall its consumer for ever.
             at_least_one_batch: self.bytes == 0 && !has_diverged,
             isolation: self.isolation,
         };
-        let Read { fetched, bounds, changes } =
-            match partition.read(cursor.next_offset, limits).await {
-                Ok(read) => read,
-                Err(refusal) => return self.fail(cursor, refusal),
-            };
+        // Held before reading, or fetches that read at once would all see the same room.
+        self.held.resize(self.bytes + limits.max_bytes);
+        let read = partition.read(cursor.next_offset, limits).await;
+        self.bytes += read.as_ref().map_or(0, |read| read.fetched.records.len());
+        self.held.resize(self.bytes);
+        let Read { fetched, bounds, changes } = match read {
+            Ok(read) => read,
+            Err(refusal) => return self.fail(cursor, refusal),
+        };
         let answer = &mut cursor.answer;
         answer.high_watermark = bounds.high_watermark.0 as i64;
         answer.last_stable_offset = bounds.last_stable.0 as i64;
@@ -165,7 +175,6 @@ impl Fetch {
                 first_offset: aborted.first_offset.0 as i64,
             }));
         }
-        self.bytes += fetched.records.len();
         self.should_answer |=
             self.bytes > 0 && fetched.next_offset < bounds.readable_end(self.isolation);
         cursor.room_bytes = cursor.room_bytes.saturating_sub(fetched.records.len());

@@ -127,8 +127,8 @@ impl Groups {
         let cutoff = out.now.wall_ms.saturating_sub(millis(self.config.offsets_retention));
         let in_transaction: BTreeSet<_> = self.pending.keys().map(|(_, id)| id).collect();
         for (id, group) in self.groups.iter().filter(|(id, _)| !in_transaction.contains(id)) {
-            let is_empty = group.is_empty() && group.classic.is_unused();
-            let emptied_lately = is_empty && group.stored_ms().is_some_and(|at| at > cutoff);
+            let emptied_lately =
+                group.is_empty() && group.stored_ms().is_some_and(|at| at > cutoff);
             let subscribed = group.subscribed_topics(metadata).filter(|_| !emptied_lately);
             let mut kept = 0;
             for (key, offset) in &group.offsets {
@@ -143,7 +143,7 @@ impl Groups {
                     kept += 1;
                 }
             }
-            if kept == 0 && is_empty {
+            if kept == 0 && group.is_empty() && group.classic.is_unused() {
                 group.forget_membership(id, out);
             }
         }

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use futures::future::{self, BoxFuture, FutureExt};
 use millstream_protocol::{Call, CallError, Request, Response};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
@@ -13,6 +13,7 @@ use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tower::Service;
 
 use crate::node::Node;
+use crate::unsent::Unsent;
 use crate::{Connection, ConnectionInfo, NetworkConfig, api};
 
 /// Memory beyond this is claimed only as a request's bytes arrive, not as its size promises.
@@ -32,7 +33,7 @@ pub(crate) fn serve<S: AsyncRead + AsyncWrite>(
     info: ConnectionInfo,
     idle_timeout: Option<Duration>,
 ) -> impl Future<Output = io::Result<()>> + use<S> {
-    let (tasks, limits) = (node.tasks.clone(), node.config.network);
+    let (host, limits) = (node.host.clone(), node.config.network);
     let connection = Connection::new(node.clone(), info);
     node.tasks.connection(async move {
         let (mut reader, mut writer) = tokio::io::split(stream);
@@ -41,10 +42,10 @@ pub(crate) fn serve<S: AsyncRead + AsyncWrite>(
         let (sender, receiver) = mpsc::channel(limits.max_in_flight_requests.max(2) - 1);
         {
             let reading = read_requests(&mut reader, connection, &limits, &budget, sender);
-            let mut writing = pin!(write_responses(&mut writer, receiver, idle_timeout));
+            let mut writing = pin!(write_responses(&mut writer, receiver, &host.unsent, idle_timeout));
             tokio::select! {
                 biased;
-                ended = tasks.until_draining(reading) => if let Some(ended) = ended { return ended },
+                ended = host.tasks.until_draining(reading) => if let Some(ended) = ended { return ended },
                 ended = &mut writing => return ended,
             }
             writing.await?;
@@ -121,12 +122,14 @@ async fn read_frame(reader: &mut (impl AsyncRead + Unpin), max_bytes: usize) -> 
 async fn write_responses(
     mut writer: impl AsyncWrite + Unpin,
     mut in_flight: mpsc::Receiver<InFlight<'_>>,
+    unsent: &Unsent,
     idle_timeout: Option<Duration>,
 ) -> io::Result<()> {
     while let Some(mut request) = within(idle_timeout, in_flight.recv()).await? {
         let Some(response) = (&mut request.response).await? else { continue };
         let mut frame =
             response.encode(request.version, request.correlation_id).map_err(io::Error::other)?;
+        let _held = unsent.hold(frame.remaining());
         within(idle_timeout, writer.write_all_buf(&mut frame)).await??;
         within(idle_timeout, writer.flush()).await??;
     }

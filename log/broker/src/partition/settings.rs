@@ -46,6 +46,8 @@ impl Settings {
             max_compaction_lag_ms: topic.max_compaction_lag_ms,
             min_cleanable_dirty_ratio: topic.min_cleanable_dirty_ratio,
             producer_expiry_ms: millis(broker.producer_id_expiration) as u64,
+            max_producers: broker.max_producers_per_partition,
+            max_key_map_bytes: broker.max_key_map_bytes,
             may_use_reserved_space: is_internal,
             ..LogConfig::default()
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use millstream_cluster::Refusal;
+use millstream_protocol::Offset;
 use millstream_storage::CompactionBounds;
 use tokio_util::sync::CancellationToken;
 
@@ -22,29 +23,53 @@ impl Partition {
         tidied.and_then(|finished| flushed.map(|()| finished))
     }
 
+    /// Applies retention alone, unless a compaction is under way here.
+    pub(crate) async fn apply_retention(self: &Arc<Self>) -> Result<(), Refusal> {
+        let partition = self.clone();
+        let applied = self.host.blocking(move || {
+            partition.open_blocking()?;
+            let Some(_no_compaction) = partition.compacting.try_lock() else { return Ok(()) };
+            partition.maintain().map(drop)
+        });
+        let applied = applied.await;
+        applied.and(self.flush().await)
+    }
+
+    /// Applies retention and producer expiry, and gives the last stable offset.
+    fn maintain(&self) -> Result<Offset, Refusal> {
+        self.with_log_at_length(|open| {
+            open.log.maintain(open.high_watermark(), self.host.wall_ms()).map_err(refusal)?;
+            open.advance_high_watermark();
+            Ok(open.log.last_stable_offset(open.high_watermark()))
+        })
+    }
+
     fn tidy_blocking(&self, keep_going: impl Fn() -> bool) -> Result<bool, Refusal> {
         self.open_blocking()?;
         let _compacting = self.compacting.lock();
-        let now_ms = self.host.wall_ms();
-        let (plan, same_opening) = self.with_log_at_length(|open| {
-            open.log.maintain(open.high_watermark(), now_ms).map_err(refusal)?;
-            open.advance_high_watermark();
-            let last_stable_offset = open.log.last_stable_offset(open.high_watermark());
-            let bounds = CompactionBounds {
-                last_stable_offset,
-                cleaned_by_all_replicas: last_stable_offset,
-            };
-            Ok((open.log.plan_compaction(bounds, now_ms), open.high_watermark.subscribe()))
-        })?;
-        let Some(plan) = plan else { return Ok(true) };
-        let outcome = plan.run(&keep_going);
-        self.with_log_at_length(|open| {
-            if same_opening.has_changed().is_err() {
-                return Ok(true);
+        let last_stable_offset = self.maintain()?;
+        let bounds =
+            CompactionBounds { last_stable_offset, cleaned_by_all_replicas: last_stable_offset };
+        // A pass takes only as many keys as its map holds. The bounds stay, so the passes end.
+        loop {
+            let (plan, compacted_before, same_opening) = self.with_log_at_length(|open| {
+                let plan = open.log.plan_compaction(bounds, self.host.wall_ms());
+                Ok((plan, open.log.compacted_until(), open.high_watermark.subscribe()))
+            })?;
+            let Some(plan) = plan else { return Ok(true) };
+            let outcome = plan.run(&keep_going);
+            let ending = self.with_log_at_length(|open| {
+                if same_opening.has_changed().is_err() {
+                    return Ok(Some(true));
+                }
+                let compacted = open.log.finish_compaction(outcome).map_err(refusal)?;
+                tracing::debug!(?compacted, "compaction of {} ended", self.name);
+                let has_advanced = open.log.compacted_until() > compacted_before;
+                Ok((!has_advanced).then(|| compacted.is_some() || keep_going()))
+            })?;
+            if let Some(is_finished) = ending {
+                return Ok(is_finished);
             }
-            let compacted = open.log.finish_compaction(outcome).map_err(refusal)?;
-            tracing::debug!(?compacted, "compaction of {} ended", self.name);
-            Ok(compacted.is_some() || keep_going())
-        })
+        }
     }
 }

@@ -125,9 +125,9 @@ async fn unanswered_produces_are_limited_in_number_and_in_bytes() {
             (requests, bytes);
         let (broker, disk, mut client) = gated_with(config, &[]).await;
         let mut socket = Socket::connect(listen(&broker).await).await;
-        let held = disk.hold().await;
+        let held = disk.syncs.hold().await;
         socket.write(&request.repeat(10)).await;
-        disk.until_holding(1).await;
+        disk.syncs.until_holding(1).await;
         let behind_them = ProduceRequest { acks: 1, ..produce_request(0, batch(&["y"])) };
         assert_eq!(client.send(behind_them).await, Ok(5));
         drop(held);

@@ -16,10 +16,10 @@ use crate::requests::*;
 #[tokio::test(start_paused = true)]
 async fn produces_made_during_an_fsync_share_the_next_and_stay_unseen_until_then() {
     let (broker, disk, mut client) = gated(&[]).await;
-    let (held, syncs_before) = (disk.hold().await, disk.inner.sync_count());
+    let (held, syncs_before) = (disk.syncs.hold().await, disk.inner.sync_count());
     let mut send = || client.call_at(PLAIN_PRODUCE, produce_request(0, batch(&["x"]))).boxed();
     let mut sent = vec![send()];
-    disk.until_holding(1).await;
+    disk.syncs.until_holding(1).await;
     sent.extend((0..9).map(|_| send()));
 
     let mut other = Client::of(&broker);
@@ -40,10 +40,10 @@ async fn produces_made_during_an_fsync_share_the_next_and_stay_unseen_until_then
 #[tokio::test(start_paused = true)]
 async fn partitions_fsync_at_the_same_time() {
     let (_broker, disk, mut client) = gated(&[]).await;
-    let held = disk.hold().await;
+    let held = disk.syncs.hold().await;
     let sent = [0, 1]
         .map(|partition| client.call_at(PLAIN_PRODUCE, produce_request(partition, batch(&["x"]))));
-    disk.until_holding(2).await;
+    disk.syncs.until_holding(2).await;
     drop(held);
     for answer in sent {
         assert_eq!(base_offset(answer.await), Ok(1));
@@ -53,7 +53,7 @@ async fn partitions_fsync_at_the_same_time() {
 #[tokio::test(start_paused = true)]
 async fn a_topic_can_opt_out_of_fsync() {
     let (_broker, disk, mut client) = gated(&[("fsync.enable", "false")]).await;
-    let _held = disk.hold().await;
+    let _held = disk.syncs.hold().await;
     assert_eq!(client.produce(0, &["x"]).await, Ok(1));
     assert_eq!(client.read_all(0, READ_UNCOMMITTED).await, ["first", "x"]);
 }

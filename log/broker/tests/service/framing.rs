@@ -3,14 +3,15 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use millstream_broker::Endpoint;
+use millstream_broker::{BrokerConfig, Endpoint};
 use millstream_protocol::messages::*;
 use millstream_protocol::{ApiKey, ErrorCode};
+use millstream_storage::MemoryDisk;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
-use crate::harness::{Harness, info};
+use crate::harness::{Harness, config, info};
 use crate::requests::*;
 use crate::socket::{Socket, frame, listen, receive};
 
@@ -94,6 +95,31 @@ async fn a_peer_that_stops_reading_holds_one_response() {
     tokio::time::sleep(Duration::from_secs(1)).await;
     assert_eq!((harness.disk.bytes_read() - read_before) / 500_000, 1);
     assert_eq!(client.produce(0, &["others go on"]).await, Ok(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn peers_that_stop_reading_share_one_limit_until_they_leave() {
+    let limited = BrokerConfig { max_unsent_bytes: 6_100_000, ..config() };
+    let harness = Harness::open(limited, MemoryDisk::new()).await;
+    let mut client = harness.client();
+    client.create_topic("t", 1, &[]).await;
+    for _ in 0..4 {
+        client.produce(0, &[&"x".repeat(1_000_000)]).await.unwrap();
+    }
+    let mut greedy = fetch_request(0, 0, READ_UNCOMMITTED);
+    greedy.topics[0].partitions[0].partition_max_bytes = i32::MAX;
+    let stall = async || {
+        let (mut stream, served) = attach(&harness);
+        stream.write_all(&frame(1, FETCH_BY_NAME, greedy.clone())).await.unwrap();
+        (stream.read_i32().await.unwrap() / 1_000_000, stream, served)
+    };
+    let stalled = [stall().await, stall().await, stall().await, stall().await];
+    assert_eq!(stalled.each_ref().map(|(megabytes, ..)| *megabytes), [4, 2, 1, 1]);
+    for (_, stream, served) in stalled {
+        drop(stream);
+        let _ = served.await.unwrap();
+    }
+    assert_eq!(stall().await.0, 4);
 }
 
 #[tokio::test(start_paused = true)]

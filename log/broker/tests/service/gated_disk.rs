@@ -1,4 +1,4 @@
-//! A disk whose fsyncs a test can hold up.
+//! A disk whose fsyncs or reads a test can hold up.
 
 use std::io;
 use std::path::Path;
@@ -13,19 +13,33 @@ use crate::harness::{Client, DIR, config};
 #[derive(Debug, Default)]
 pub(crate) struct GatedDisk {
     pub inner: MemoryDisk,
-    gate: Arc<RwLock<()>>,
-    held_syncs: watch::Sender<usize>,
+    /// Of files, not directories.
+    pub syncs: Gate,
+    pub reads: Gate,
 }
 
-impl GatedDisk {
-    /// Holds up every fsync of a file until the guard is dropped.
+#[derive(Debug, Default)]
+pub(crate) struct Gate {
+    lock: Arc<RwLock<()>>,
+    held: watch::Sender<usize>,
+}
+
+impl Gate {
+    /// Holds up every call until the guard is dropped.
     pub(crate) async fn hold(&self) -> OwnedRwLockWriteGuard<()> {
-        self.held_syncs.send_replace(0);
-        self.gate.clone().write_owned().await
+        self.held.send_replace(0);
+        self.lock.clone().write_owned().await
     }
 
-    pub(crate) async fn until_holding(&self, syncs: usize) {
-        self.held_syncs.subscribe().wait_for(|held| *held >= syncs).await.unwrap();
+    pub(crate) async fn until_holding(&self, calls: usize) {
+        self.held.subscribe().wait_for(|held| *held >= calls).await.unwrap();
+    }
+
+    fn pass(&self) {
+        if self.lock.try_read().is_err() {
+            self.held.send_modify(|held| *held += 1);
+            drop(self.lock.blocking_read());
+        }
     }
 }
 
@@ -58,17 +72,18 @@ macro_rules! pass_on {
 
 impl Disk for GatedDisk {
     fn sync(&self, path: &Path) -> io::Result<()> {
-        if self.gate.try_read().is_err() {
-            self.held_syncs.send_modify(|held| *held += 1);
-            drop(self.gate.blocking_read());
-        }
+        self.syncs.pass();
         self.inner.sync(path)
+    }
+
+    fn read_at(&self, path: &Path, position: u64, length: usize) -> io::Result<Vec<u8>> {
+        self.reads.pass();
+        self.inner.read_at(path, position, length)
     }
 
     pass_on! {
         create(path: &Path) -> io::Result<()>;
         size(path: &Path) -> io::Result<u64>;
-        read_at(path: &Path, position: u64, length: usize) -> io::Result<Vec<u8>>;
         write_at(path: &Path, position: u64, parts: &[&[u8]]) -> io::Result<()>;
         truncate(path: &Path, size: u64) -> io::Result<()>;
         rename(from: &Path, to: &Path) -> io::Result<()>;

@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use millstream_broker::{BrokerConfig, Clock, SessionId};
 use millstream_protocol::ErrorCode;
+use millstream_protocol::batch::{BatchBuilder, Compression};
 use millstream_protocol::messages::*;
+use millstream_storage::MemoryDisk;
 
+use crate::gated_disk::gated;
 use crate::harness::{Harness, START_MS, config};
 use crate::requests::*;
 
@@ -35,6 +38,62 @@ async fn an_owner_that_only_opens_and_shuts_down_still_compacts() {
     }
     let harness = visited_on_day(harness, 8).await;
     assert_eq!(harness.client().read_all(0, READ_UNCOMMITTED).await, ["c"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_round_compacts_more_keys_than_its_map_holds() {
+    let harness =
+        Harness::open(BrokerConfig { max_key_map_bytes: 1024, ..config() }, MemoryDisk::new())
+            .await;
+    let mut client = harness.client();
+    client.create_topic("t", 1, &[("cleanup.policy", "compact")]).await;
+    for value in ["old", "new"] {
+        let mut batch = BatchBuilder::new();
+        for key in 0..200u8 {
+            batch.push(START_MS, Some(&[key]), Some(value.as_bytes()), []);
+        }
+        client
+            .send(produce_request(0, batch.finish(Compression::None, None, false)))
+            .await
+            .unwrap();
+    }
+    harness.broker.shutdown().await.unwrap();
+    let clock = Clock::starting_at(START_MS + 8 * DAY_MS);
+    let later = BrokerConfig { max_key_map_bytes: 1024, clock, ..config() };
+    let harness = Harness::open(later, harness.disk).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(harness.client().read_all(0, READ_UNCOMMITTED).await, ["new"; 200]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retention_goes_on_beside_a_long_compaction() {
+    let configs =
+        [("cleanup.policy", "compact,delete"), ("segment.ms", "1000"), ("retention.ms", "500000")];
+    let (_broker, disk, mut client) = gated(&configs).await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    let _stuck = disk.reads.hold().await;
+    disk.reads.until_holding(1).await;
+    let started = std::time::Instant::now();
+    while client.offset_for(1, -2, READ_UNCOMMITTED).await.offset == 0 {
+        assert!(started.elapsed() < Duration::from_mins(1), "the other partition is never trimmed");
+        tokio::time::advance(Duration::from_secs(1)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lately_emptied_group_keeps_its_offsets_while_a_member_is_joining() {
+    let (harness, mut client) = Harness::with_topic(&[]).await;
+    client.commit(0, 1).await.unwrap();
+    harness.broker.shutdown().await.unwrap();
+    let clock = Clock::starting_at(START_MS + 7 * DAY_MS - 60_000);
+    let harness = Harness::open(BrokerConfig { clock, ..config() }, harness.disk).await;
+    let mut client = harness.client();
+    client.join_alone("soon silent").await;
+    tokio::time::sleep(config().maintenance_interval - Duration::from_secs(5)).await;
+    let offered = client.call_at(4, join_request("", None)).await;
+    assert_eq!(offered.error_code, ErrorCode::MEMBER_ID_REQUIRED);
+    tokio::time::sleep(Duration::from_secs(7)).await;
+    assert_eq!(client.committed(0, false).await, Ok(1));
 }
 
 #[tokio::test(start_paused = true)]

@@ -30,10 +30,10 @@ async fn requests_in_flight_are_answered_before_their_connections_close() {
     while disk.inner.bytes_read() == read_before {
         tokio::task::yield_now().await;
     }
-    let held = disk.hold().await;
+    let held = disk.syncs.hold().await;
     let produce = |value| frame(1, PLAIN_PRODUCE, produce_request(0, batch(&[value])));
     producing.write(&produce("in flight").repeat(2)).await;
-    disk.until_holding(1).await;
+    disk.syncs.until_holding(1).await;
 
     let stopping = tokio::spawn(async move { Broker::shutdown(&broker).await });
     assert!(idle.closes().await);
