@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use millstream_client::{ConfigResource, Delivery, Producer, ProducerConfig};
+use millstream_client::{Delivery, Producer, ProducerConfig};
 use millstream_core::Error;
 use millstream_core::host::Barrier;
 use millstream_protocol::batch::BatchBuilder;
@@ -25,9 +25,7 @@ pub async fn open_for_writing(log: &Log, topic: &str) -> Result<Layout, Error> {
     log.auto_create_topic(topic).await?;
     let client = log.client();
     let partitions = client.describe_topic(topic).await.map_err(from_client)?.partition_count();
-    let configs = client.describe_configs(&ConfigResource::Topic(topic.to_owned())).await;
-    let limit = configs.into_iter().flatten().find(|config| config.name == "max.message.bytes");
-    let max_batch_bytes = limit.and_then(|config| config.value?.parse().ok());
+    let max_batch_bytes = client.max_batch_bytes(topic).await;
     Ok(Layout { partitions, max_batch_bytes: max_batch_bytes.unwrap_or(DEFAULT_MAX_BATCH_BYTES) })
 }
 

@@ -138,6 +138,13 @@ impl Client {
         .await
     }
 
+    /// A topic's `max.message.bytes`, unless its configs may not be read.
+    #[doc(hidden)]
+    pub async fn max_batch_bytes(&self, topic: &str) -> Option<usize> {
+        let configs = self.describe_configs(&ConfigResource::Topic(topic.to_owned())).await.ok()?;
+        configs.into_iter().find(|config| config.name == "max.message.bytes")?.value?.parse().ok()
+    }
+
     /// Makes all of `changes` or none, leaving other configs as they are.
     pub async fn alter_configs(
         &self,

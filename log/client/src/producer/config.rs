@@ -56,7 +56,7 @@ impl ProducerConfig {
     }
 
     /// How large the producer lets a batch grow, before compression. The default is 512 KiB.
-    /// Keep it under the topic's `max.message.bytes`.
+    /// A topic with a lower `max.message.bytes` gets smaller batches.
     pub fn batch_bytes(mut self, bytes: usize) -> Self {
         self.batch_bytes = bytes;
         self

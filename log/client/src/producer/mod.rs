@@ -33,8 +33,8 @@ use crate::{Client, Error, Result};
 
 /// Smaller batches are merged while they wait. Larger ones are not worth the copy.
 const MAX_MERGED_BATCH_BYTES: usize = 16 << 10;
-/// How long [`Producer::send`] relies on a topic's partition count.
-const MAX_PARTITION_COUNT_AGE: Duration = Duration::from_secs(60);
+/// How long [`Producer::send`] relies on what it knows of a topic.
+const MAX_SPREAD_AGE: Duration = Duration::from_secs(60);
 
 /// Appends records to topics. Cheap to clone; clones share batches, order and the transaction.
 ///
@@ -67,7 +67,9 @@ struct Shared {
 struct Spread {
     topic: Arc<str>,
     partition_count: u32,
-    counted_at: SystemTime,
+    /// The configured size of a batch, or less if the topic would refuse that.
+    batch_bytes: usize,
+    learned_at: SystemTime,
     /// Picks the partition of records without a key.
     keyless_bytes: usize,
 }
@@ -99,9 +101,9 @@ impl Producer {
     /// Queues one record, first waiting for room in the buffer.
     pub async fn send(&self, record: ProducerRecord<'_>) -> Result<Delivery> {
         let now = SystemTime::now();
-        let partition = match self.place(&record, now) {
-            Some(partition) => partition,
-            None => Box::pin(self.count_partitions_and_place(&record, now)).await?,
+        let (partition, batch_bytes) = match self.place(&record, now) {
+            Some(placed) => placed,
+            None => Box::pin(self.describe_topic_and_place(&record, now)).await?,
         };
         let ProducerRecord { key, value, .. } = record;
         let headers = record.headers.iter().copied();
@@ -110,37 +112,44 @@ impl Producer {
         });
         poll_fn(|cx| self.poll_ready(cx)).await?;
 
-        let Shared { config, state, .. } = &*self.0.shared;
         let size_bytes = BatchBuilder::new().size_with(timestamp, key, value, headers.clone());
-        let mut state = state.lock();
+        let mut state = self.0.shared.state.lock();
         let index = state.index_of(&partition);
         let fits = state.open_batch(index).is_some_and(|open| {
-            !open.would_exceed(config.batch_bytes, timestamp, key, value, headers.clone())
+            !open.would_exceed(batch_bytes, timestamp, key, value, headers.clone())
         });
         state.append(index, size_bytes, fits, |batch| batch.push(timestamp, key, value, headers))
     }
 
-    /// Picks the record's partition, unless the topic's partitions need counting first.
-    fn place(&self, record: &ProducerRecord<'_>, now: SystemTime) -> Option<TopicPartition> {
-        let mut topics = self.0.topics.lock();
-        let spread = topics.get_mut(record.topic)?;
-        let age = now.duration_since(spread.counted_at).unwrap_or_default();
-        (age < MAX_PARTITION_COUNT_AGE).then(|| spread.place(record, &self.0.shared.config))
-    }
-
-    async fn count_partitions_and_place(
+    /// Gives the record's partition and batch size, unless its topic needs describing first.
+    fn place(
         &self,
         record: &ProducerRecord<'_>,
         now: SystemTime,
-    ) -> Result<TopicPartition> {
+    ) -> Option<(TopicPartition, usize)> {
+        let mut topics = self.0.topics.lock();
+        let spread = topics.get_mut(record.topic)?;
+        let age = now.duration_since(spread.learned_at).unwrap_or_default();
+        (age < MAX_SPREAD_AGE).then(|| (spread.place(record), spread.batch_bytes))
+    }
+
+    async fn describe_topic_and_place(
+        &self,
+        record: &ProducerRecord<'_>,
+        now: SystemTime,
+    ) -> Result<(TopicPartition, usize)> {
         let Shared { client, config, .. } = &*self.0.shared;
         let topic = Arc::from(record.topic);
         let partition_count = client.retry(|| client.cached_topic(&topic)).await?.partition_count();
+        let accepted_bytes = client.max_batch_bytes(&topic).await.unwrap_or(usize::MAX);
+        // A codec adds a little to what it cannot compress.
+        let batch_bytes = config.batch_bytes.min(accepted_bytes - accepted_bytes / 8);
         let keyless_bytes = fastrand::usize(..);
-        let mut spread = Spread { topic, partition_count, counted_at: now, keyless_bytes };
-        let partition = spread.place(record, config);
+        let mut spread =
+            Spread { topic, partition_count, batch_bytes, learned_at: now, keyless_bytes };
+        let partition = spread.place(record);
         self.0.topics.lock().insert(spread.topic.clone(), spread);
-        Ok(partition)
+        Ok((partition, batch_bytes))
     }
 
     /// Queues a whole batch, first waiting for room in the buffer. This is the fast way to write:
@@ -207,14 +216,14 @@ impl Producer {
 }
 
 impl Spread {
-    fn place(&mut self, record: &ProducerRecord<'_>, config: &ProducerConfig) -> TopicPartition {
+    fn place(&mut self, record: &ProducerRecord<'_>) -> TopicPartition {
         let partition = match (record.partition, record.key) {
             (Some(partition), _) => partition,
             (None, Some(key)) => partition_for_key(key, self.partition_count),
             (None, None) => {
                 let size = record.value.map_or(0, <[u8]>::len) + 1;
                 self.keyless_bytes = self.keyless_bytes.wrapping_add(size);
-                let turn = self.keyless_bytes / config.batch_bytes.max(1);
+                let turn = self.keyless_bytes / self.batch_bytes.max(1);
                 PartitionId((turn % self.partition_count as usize) as u32)
             }
         };

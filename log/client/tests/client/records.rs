@@ -9,6 +9,7 @@ use crate::cluster::{Cluster, batch, contents, kind, read_to};
 on_both_brokers!(
     lost_responses_lose_and_repeat_nothing,
     a_failed_batch_blocks_its_partition_until_resumed,
+    batches_stay_under_their_topics_limit,
     readers_wait_for_neither_long_polls_nor_idle_readers,
     deleted_offsets_and_topics_are_errors,
     records_come_whole_from_the_middle_of_a_batch,
@@ -48,6 +49,21 @@ async fn a_failed_batch_blocks_its_partition_until_resumed(cluster: Cluster) -> 
     producer.resume();
     assert_eq!(producer.send_batch(partition, batch([4])).await?.await?, Offset(1));
     assert_eq!(contents(&cluster.client, partition).await?, [1, 4]);
+    Ok(())
+}
+
+async fn batches_stay_under_their_topics_limit(cluster: Cluster) -> Result<()> {
+    let topic = NewTopic::new(&cluster.name).config("max.message.bytes", "2000");
+    cluster.client.create_topic(topic).await?;
+    let config = ProducerConfig::default().compression(Compression::Gzip);
+    let (producer, mut rng) = (cluster.client.producer(config).await?, fastrand::Rng::with_seed(1));
+    let mut noise = [0; 150];
+    for _ in 0..499 {
+        rng.fill(&mut noise);
+        producer.send(ProducerRecord::to(&cluster.name).value(&noise)).await?;
+    }
+    let last = producer.send(ProducerRecord::to(&cluster.name).value("")).await?;
+    assert_eq!(last.await?, Offset(499));
     Ok(())
 }
 
