@@ -128,17 +128,21 @@ async fn describe(client: &Client, name: &str) -> millstream_client::Result<Desc
         .flat_map(|member| member.partitions.iter().map(|partition| (partition, &member.member_id)))
         .collect();
     let partitions: BTreeSet<_> = committed.keys().chain(owners.keys().copied()).collect();
-    let ends = end_offsets(client, &partitions).await?;
+    let online = online_partitions(client, &partitions).await?;
+    let starts = client.list_offsets(&online, OffsetSpec::Earliest).await?;
+    let ends = client.list_offsets(&online, OffsetSpec::Latest).await?;
     let offsets: Vec<_> = (partitions.into_iter())
         .map(|partition| {
             let offset = committed.get(partition).map(|committed| committed.offset.0);
             let end_offset = ends.get(partition).map(|end| end.0);
+            // Deleted records are not waiting to be read.
+            let next = offset.map(|offset| offset.max(starts.get(partition).map_or(0, |it| it.0)));
             Position {
                 topic: partition.topic.to_string(),
                 partition: partition.partition.0,
                 offset,
                 end_offset,
-                lag: end_offset.zip(offset).map(|(end, offset)| end.saturating_sub(offset)),
+                lag: end_offset.zip(next).map(|(end, next)| end.saturating_sub(next)),
                 member: owners.get(partition).map(|id| id.to_string()),
             }
         })
@@ -161,17 +165,17 @@ async fn describe(client: &Client, name: &str) -> millstream_client::Result<Desc
 }
 
 /// Leaves out partitions that are offline or deleted, which would keep the others waiting.
-async fn end_offsets(
+async fn online_partitions(
     client: &Client,
     partitions: &BTreeSet<&TopicPartition>,
-) -> millstream_client::Result<BTreeMap<TopicPartition, Offset>> {
+) -> millstream_client::Result<Vec<TopicPartition>> {
     let mut online = Vec::new();
     for name in partitions.iter().map(|partition| &partition.topic).collect::<BTreeSet<_>>() {
         let Some(topic) = unless_missing(client.describe_topic(name).await)? else { continue };
         let led = topic.partitions.iter().filter(|partition| partition.leader.is_some());
         online.extend(led.map(|partition| TopicPartition::new(name.clone(), partition.id)));
     }
-    client.list_offsets(&online, OffsetSpec::Latest).await
+    Ok(online)
 }
 
 fn unless_missing<T>(result: millstream_client::Result<T>) -> millstream_client::Result<Option<T>> {
@@ -245,9 +249,12 @@ impl Reset {
         }
 
         let found = log.describe_topic(&topic).await?;
+        // A read starts the partitions that a cursor leaves out from their beginning.
+        let named = if let Start::At(cursor) = &to { Some(cursor.clone()) } else { None };
+        let is_named = |number| named.as_ref().is_none_or(|named| named.offset(number).is_some());
         let cursor = log.topic::<Vec<u8>>(&topic, Raw).cursor(read_options(to, partition)).await?;
         let (mut moves, mut offsets) = (Vec::new(), GroupOffsets::new());
-        for (number, to) in cursor.iter() {
+        for (number, to) in cursor.iter().filter(|(number, _)| is_named(*number)) {
             let partition = TopicPartition::new(topic.as_str(), PartitionId(number));
             let kept =
                 found.partitions.get(number as usize).and_then(|found| found.offsets.clone());

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::parse_pair;
 use crate::connection::{Connection, IfMissing};
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::output::{Format, Table, counted, joined, note, print};
 use crate::position::{parse_start, read_options};
 use crate::signals::{Interrupt, unless_interrupted};
@@ -156,6 +156,7 @@ impl Create {
 impl Alter {
     async fn run(self, log: &Log) -> Outcome {
         let name = &self.name;
+        self.check_unset_keys(log).await?;
         let set = self.config.iter().map(|(key, value)| ConfigChange::set(key, value));
         let changes: Vec<_> =
             set.chain(self.unset.iter().map(|key| ConfigChange::reset(key))).collect();
@@ -169,6 +170,24 @@ impl Alter {
             note(format_args!("Topic {name} now has {}", counted(total.into(), "partition")));
         }
         Ok(())
+    }
+
+    /// Brokers take the removal of an unknown key for a success.
+    async fn check_unset_keys(&self, log: &Log) -> Outcome {
+        if self.unset.is_empty() {
+            return Ok(());
+        }
+        let TopicDescription { name, configs, inherited_configs, .. } =
+            log.describe_topic(&self.name).await?;
+        let known = || configs.keys().chain(inherited_configs.keys());
+        let Some(key) = self.unset.iter().find(|key| !known().any(|known| known == *key)) else {
+            return Ok(());
+        };
+        let nearest = known().min_by_key(|known| strsim::damerau_levenshtein(known, key));
+        let nearest = joined(nearest);
+        Err(Failure::Failed(format!(
+            "topic {name} has no config {key:?}; the nearest is {nearest}"
+        )))
     }
 }
 
@@ -265,6 +284,9 @@ impl Described {
 }
 
 async fn trim(log: &Log, name: &str, to: Start, partition: Option<u32>, dry_run: bool) -> Outcome {
+    if host::client(log).describe_topic(name).await?.is_internal {
+        return Err(Failure::Failed(format!("topic {name} is internal: the brokers trim it")));
+    }
     let cursor = log.topic::<Vec<u8>>(name, Raw).cursor(read_options(to, partition)).await?;
     let topic = log.describe_topic(name).await?;
     let mut table = Table::new(["PARTITION", "OLD START", "NEW START", "DELETED"]);

@@ -48,3 +48,27 @@ fn a_killed_owner_has_left_its_group_before_the_next_one_serves() {
     member.stop(Signal::KILL);
     log.run("group reset g --topic t --to 0").succeeded();
 }
+
+#[test]
+fn a_cursor_moves_only_the_partitions_that_it_names() {
+    let log = TestLog::new();
+    log.run("topic create t --partitions 2").succeeded();
+    for partition in 0..2 {
+        log.run_with(&format!("produce t --partition {partition}"), "a\nb").succeeded();
+    }
+    log.run("group reset g --topic t --to end").succeeded();
+    log.run("group reset g --topic t --to 0:1").succeeded();
+    assert_eq!(log.run("consume t --group g --until end").succeeded().lines, ["b"]);
+}
+
+#[test]
+fn a_group_overtaken_by_deletion_is_told_how_to_go_on() {
+    let log = TestLog::new();
+    log.run_with("produce t", numbered(0..10).join("\n")).succeeded();
+    log.run("consume t --group g --count 2").succeeded();
+    log.run("topic trim t --to 7").succeeded();
+    assert_eq!(position(&log), (json!(2), json!(3)));
+    log.run("consume t --group g --until end").failed(1, "--skip-deleted");
+    let rest = log.run("consume t --group g --until end --skip-deleted");
+    assert_eq!(rest.succeeded().lines, numbered(7..10));
+}

@@ -40,4 +40,7 @@ fn mistakes_name_their_fix() {
     log.run("topic create t --replicas 3").failed(1, "3");
     log.run("topic create ../t").failed(1, "../t");
     log.run("topic alter t").failed(2, "--partitions");
+    log.run("topic create t").succeeded();
+    log.run("topic alter t --unset retention.m").failed(1, "the nearest is retention.ms");
+    log.run("topic trim __consumer_offsets --to end").failed(1, "is internal");
 }

@@ -5,7 +5,9 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use millstream_broker::BrokerConfig;
 use millstream_core::{Error, ErrorKind};
 use millstream_storage::{OsDisk, replace_file};
 use serde::{Deserialize, Serialize};
@@ -23,18 +25,50 @@ const MAX_MARKER_BYTES: u64 = 64 * 1024;
 /// Broker-wide configs under Kafka's names.
 type Defaults = BTreeMap<String, String>;
 
-#[derive(Deserialize, Serialize)]
+/// It holds what the directory was last served with. Under the built-in settings, a command that
+/// only looks at a stopped server's directory could delete what that one was told to keep.
+#[derive(Deserialize, PartialEq, Serialize)]
 struct Marker {
     format_version: u32,
-    /// What the directory was last served with. Under the built-in defaults, a command that only
-    /// looks at a stopped server's directory could delete records that it was told to keep.
     #[serde(default, skip_serializing_if = "Defaults::is_empty")]
     defaults: Defaults,
+    expiry: Option<Expiry>,
+}
+
+#[derive(Deserialize, PartialEq, Serialize)]
+struct Expiry {
+    offsets_ms: i64,
+    producers_ms: i64,
+    transactional_ids_ms: i64,
+}
+
+impl Expiry {
+    fn of(config: &BrokerConfig) -> Self {
+        let millis = |span: Duration| span.as_millis().try_into().unwrap_or(i64::MAX);
+        Self {
+            offsets_ms: millis(config.groups.offsets_retention),
+            producers_ms: millis(config.producer_id_expiration),
+            transactional_ids_ms: millis(config.transactions.id_expiration),
+        }
+    }
 }
 
 impl Marker {
-    fn new(defaults: Defaults) -> Self {
-        Self { format_version: FORMAT_VERSION, defaults }
+    fn of(config: &BrokerConfig) -> Self {
+        let built_in = Expiry::of(&BrokerConfig::default());
+        let expiry = Some(Expiry::of(config)).filter(|expiry| *expiry != built_in);
+        Self { format_version: FORMAT_VERSION, defaults: config.defaults.clone(), expiry }
+    }
+
+    fn into_config(self) -> BrokerConfig {
+        let mut config = BrokerConfig { defaults: self.defaults, ..BrokerConfig::default() };
+        if let Some(expiry) = self.expiry {
+            let span = |millis: i64| Duration::from_millis(millis.unsigned_abs());
+            config.groups.offsets_retention = span(expiry.offsets_ms);
+            config.producer_id_expiration = span(expiry.producers_ms);
+            config.transactions.id_expiration = span(expiry.transactional_ids_ms);
+        }
+        config
     }
 
     fn text(&self) -> String {
@@ -82,19 +116,19 @@ fn first_stranger(path: &Path) -> io::Result<Option<String>> {
     Ok(None)
 }
 
-/// The defaults that `directory` was last served with.
-pub(super) fn served_defaults(directory: &Path) -> Result<Defaults, Error> {
+/// The built-in settings, but for those that `directory` keeps from when it was last served.
+pub(super) fn served_config(directory: &Path) -> Result<BrokerConfig, Error> {
     let gone = || format!("the log at {} has been removed", directory.display());
-    Ok(read(directory)?.ok_or_else(|| Error::new(ErrorKind::Invalid, gone()))?.defaults)
+    Ok(read(directory)?.ok_or_else(|| Error::new(ErrorKind::Invalid, gone()))?.into_config())
 }
 
-/// Records the defaults of the server that holds the lock of `directory`.
-pub(super) fn set_served_defaults(directory: &Path, defaults: &Defaults) -> Result<(), Error> {
-    if served_defaults(directory)? == *defaults {
+/// Records the settings of the server that holds the lock of `directory`.
+pub(super) fn set_served_config(directory: &Path, config: &BrokerConfig) -> Result<(), Error> {
+    let (path, marker) = (directory.join(MARKER), Marker::of(config));
+    if read(directory)?.as_ref() == Some(&marker) {
         return Ok(());
     }
-    let (path, text) = (directory.join(MARKER), Marker::new(defaults.clone()).text());
-    replace_file(&OsDisk::new(), &path, text.as_bytes()).map_err(failed("write", &path))
+    replace_file(&OsDisk::new(), &path, marker.text().as_bytes()).map_err(failed("write", &path))
 }
 
 /// The marker, if there is one. One that this release cannot accept is an error.
@@ -129,7 +163,7 @@ fn create(path: &Path) -> io::Result<()> {
         .prefix(DRAFT_PREFIX)
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(&path)?;
-    draft.as_file_mut().write_all(Marker::new(Defaults::new()).text().as_bytes())?;
+    draft.as_file_mut().write_all(Marker::of(&BrokerConfig::default()).text().as_bytes())?;
     draft.as_file().sync_all()?;
     if let Err(refused) = draft.persist_noclobber(path.join(MARKER))
         && refused.error.kind() != io::ErrorKind::AlreadyExists

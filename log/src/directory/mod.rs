@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use millstream_broker::{BrokerConfig, Connection, ConnectionInfo, SessionId};
+use millstream_broker::{Connection, ConnectionInfo, SessionId};
 use millstream_core::{Error, ErrorKind};
 pub use owner::Owner;
 pub(crate) use owner::from_broker;
@@ -99,8 +99,7 @@ impl Directory {
         if held.owner.is_none()
             && let Some(lock) = lock::try_own(&self.path).map_err(failed("lock", &self.path))?
         {
-            let defaults = marker::served_defaults(&self.path)?;
-            let config = BrokerConfig { defaults, ..BrokerConfig::default() };
+            let config = marker::served_config(&self.path)?;
             held.owner = Some(Owner::start(&self.path, lock, config, Some(self.session)).await?);
         }
         let info = ConnectionInfo::new(LISTENER, format!("pid {}", std::process::id()));

@@ -44,13 +44,13 @@ impl Drop for Tenure {
 impl Owner {
     /// Owns the log at `path`, creating it if need be. It never attaches to another owner.
     ///
-    /// The directory keeps `config.defaults` for when it is next opened embedded.
+    /// The directory keeps the topic defaults and expiry times, for when it is opened embedded.
     pub async fn open(path: &Path, config: BrokerConfig) -> Result<Self, Error> {
         let directory = marker::prepare(path, IfMissing::Create)?;
         let deadline = Instant::now() + MAX_LOCK_WAIT;
         while Instant::now() < deadline {
             if let Some(lock) = lock::try_own(&directory).map_err(failed("lock", &directory))? {
-                marker::set_served_defaults(&directory, &config.defaults)?;
+                marker::set_served_config(&directory, &config)?;
                 return Self::start(&directory, lock, config, None).await;
             }
             sleep(RETRY_DELAY).await;

@@ -1,9 +1,10 @@
 use std::time::Duration;
 
+use millstream_broker::BrokerConfig;
 use millstream_client::{Producer, ProducerConfig, ProducerRecord};
 use millstream_core::ErrorKind;
 
-use super::lock;
+use super::{Owner, lock, marker};
 use crate::Log;
 
 /// Far beyond any test, so that only the end of a session can abort a transaction.
@@ -73,4 +74,21 @@ async fn a_crashed_creation_is_no_log_yet_and_can_be_repeated() {
     let missing = Log::open_existing(directory.path()).await.unwrap_err();
     assert_eq!(missing.kind(), ErrorKind::NotFound);
     Log::open(directory.path()).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_embedded_opening_expires_nothing_sooner_than_the_last_server() {
+    let expiry = |config: &BrokerConfig| {
+        let BrokerConfig { groups, transactions, producer_id_expiration, .. } = config;
+        [groups.offsets_retention, transactions.id_expiration, *producer_id_expiration]
+    };
+    let mut patient = BrokerConfig::default();
+    patient.groups.offsets_retention *= 10;
+    patient.transactions.id_expiration *= 20;
+    patient.producer_id_expiration *= 30;
+    let directory = tempfile::tempdir().unwrap();
+    for served in [patient, BrokerConfig::default()] {
+        drop(Owner::open(directory.path(), served.clone()).await.unwrap());
+        assert_eq!(expiry(&marker::served_config(directory.path()).unwrap()), expiry(&served));
+    }
 }

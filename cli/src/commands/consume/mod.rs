@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use millstream_core::KillSwitch;
+use millstream_core::{ErrorKind, KillSwitch};
 use millstream_log::{Cursor, Log, Raw, ReadOptions, Start, Topic, Until};
 use rustix::fs::FileType;
 
@@ -57,6 +57,9 @@ pub(crate) struct Consume {
     /// Read as a member of this consumer group. Its offsets override --from
     #[arg(long, value_name = "G")]
     group: Option<String>,
+    /// Skip ahead to the oldest record kept if the next one has been deleted
+    #[arg(long)]
+    skip_deleted: bool,
     /// Print each whole record as a JSON object
     #[arg(long)]
     json: bool,
@@ -121,11 +124,17 @@ impl Consume {
         if ended.is_ok() || cursor.is_some() {
             self.print_cursor(start.iter().chain(cursor.iter().flat_map(Cursor::iter)).collect());
         }
-        Ok(ended?)
+        ended.map_err(|error| match error.kind() {
+            ErrorKind::OutOfRange if !self.skip_deleted => Failure::Failed(format!(
+                "{error:#}. Add --skip-deleted to pass over deleted records"
+            )),
+            _ => error.into(),
+        })
     }
 
     fn options(&self, start: Start) -> ReadOptions {
         let options = read_options(start, self.partition.iter().copied());
+        let options = if self.skip_deleted { options.skip_deleted() } else { options };
         self.group.as_deref().into_iter().fold(options, ReadOptions::group)
     }
 

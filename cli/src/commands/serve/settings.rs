@@ -48,9 +48,12 @@ static FIXED: &[Fixed] = fixed! {
     "group.max.session.timeout.ms", 1, ms, groups.max_session_timeout;
     "group.max.size", 1, count, groups.max_members;
     "group.min.session.timeout.ms", 1, ms, groups.min_session_timeout;
+    "log.cleaner.dedupe.buffer.size", 1024, count, max_key_map_bytes;
     "log.retention.check.interval.ms", 1, ms, maintenance_interval;
     "max.connections", 1, count, network.max_connections;
     "max.partitions", 1, count, limits.max_partitions;
+    "max.producers.per.partition", 1, count, max_producers_per_partition;
+    "max.unsent.bytes", 0, count, max_unsent_bytes;
     "message.max.decompressed.bytes", 1024, count, max_decompressed_bytes;
     "num.io.threads", 1, count, max_io_threads;
     "offset.metadata.max.bytes", 0, count, groups.max_offset_metadata_bytes;
@@ -61,6 +64,14 @@ static FIXED: &[Fixed] = fixed! {
     "transactional.id.expiration.ms", 1, ms, transactions.id_expiration;
 };
 
+/// Kafka's names for a default in a coarser unit, with the name in milliseconds and their ratio.
+const COARSE: [(&str, &str, i64); 4] = [
+    ("log.retention.hours", "log.retention.ms", 3_600_000),
+    ("log.retention.minutes", "log.retention.ms", 60_000),
+    ("log.roll.hours", "log.roll.ms", 3_600_000),
+    ("log.roll.jitter.hours", "log.roll.jitter.ms", 3_600_000),
+];
+
 /// `HOST:PORT` by listener name.
 pub(super) type Addresses = BTreeMap<String, String>;
 
@@ -69,6 +80,8 @@ pub(super) struct Settings {
     pub(super) listen: Addresses,
     pub(super) advertise: Addresses,
     pub(super) broker: BrokerConfig,
+    /// The finest unit that each default has been given in. As in Kafka, that one wins.
+    units: BTreeMap<String, i64>,
 }
 
 impl Default for Settings {
@@ -78,6 +91,7 @@ impl Default for Settings {
             listen: [(DEFAULT_LISTENER.into(), "127.0.0.1:9092".into())].into(),
             advertise: Addresses::new(),
             broker: BrokerConfig::default(),
+            units: BTreeMap::new(),
         }
     }
 }
@@ -92,16 +106,30 @@ impl Settings {
             set(&mut self.broker, number);
             return Ok(());
         }
+        if let Some((_, in_ms, unit)) = COARSE.iter().find(|(coarse, ..)| *coarse == name) {
+            let number = value.trim().parse::<i32>().ok().filter(|number| *number >= -1);
+            let number =
+                number.ok_or(format!("{name} cannot be {value:?}: it takes a whole number"))?;
+            let millis = (i64::from(number) * unit).max(-1).to_string();
+            return self.set_default(in_ms, &millis, *unit).map_err(|why| format!("{name}: {why}"));
+        }
         match name {
             "data" if value.is_empty() => return Err("data cannot be empty".into()),
             "data" => self.data = value.into(),
             "listen" => self.listen = addresses(value)?,
             "advertise" => self.advertise = addresses(value)?,
-            _ if names().any(|known| known == name) => {
-                let value = check_config(ConfigLevel::Broker, name, value);
-                self.broker.defaults.insert(name.into(), value.map_err(|error| error.message)?);
-            }
+            _ if names().any(|known| known == name) => self.set_default(name, value, 1)?,
             _ => return Err(format!("unknown setting {name:?}; the nearest is {}", nearest(name))),
+        }
+        Ok(())
+    }
+
+    fn set_default(&mut self, name: &str, value: &str, unit: i64) -> Result<(), String> {
+        let value =
+            check_config(ConfigLevel::Broker, name, value).map_err(|error| error.message)?;
+        if self.units.get(name).is_none_or(|finest| unit <= *finest) {
+            self.units.insert(name.into(), unit);
+            self.broker.defaults.insert(name.into(), value);
         }
         Ok(())
     }
@@ -161,7 +189,7 @@ impl Settings {
 }
 
 fn names() -> impl Iterator<Item = &'static str> {
-    let defaults = CONFIGS.iter().map(|config| config.broker_name);
+    let defaults = CONFIGS.iter().map(|config| config.broker_name).chain(COARSE.map(|row| row.0));
     ["data", "listen", "advertise"].into_iter().chain(FIXED.iter().map(|f| f.name)).chain(defaults)
 }
 
@@ -225,6 +253,22 @@ mod tests {
         assert_eq!(settings.broker.defaults["log.cleanup.policy"], "compact,delete");
         assert_eq!(settings.listen, addresses("outside=[::]:2,inside=0.0.0.0:1").unwrap());
         assert_eq!(settings.broker.groups.max_members, 9);
+    }
+
+    #[test]
+    fn hours_and_minutes_count_unless_a_finer_unit_is_given() {
+        for (given, expected) in [
+            (&[("hours", "2")][..], "7200000"),
+            (&[("hours", "-1")], "-1"),
+            (&[("minutes", "1"), ("hours", "2")], "60000"),
+            (&[("hours", "2"), ("ms", "5"), ("minutes", "1")], "5"),
+        ] {
+            let mut settings = Settings::default();
+            for (unit, value) in given {
+                settings.set(&format!("log.retention.{unit}"), value).unwrap();
+            }
+            assert_eq!(settings.broker.defaults["log.retention.ms"], expected);
+        }
     }
 
     #[test]
