@@ -149,8 +149,13 @@ impl SegmentFile {
     }
 
     /// Reads whole, verified batches from the front of `range`: as many as lie in `wanted_bytes`
-    /// and before any damage, but at least one.
-    pub(crate) fn read_batches(&self, range: Range<u64>, wanted_bytes: u64) -> Result<Bytes> {
+    /// and before any damage. A first batch that reaches further is read if it `is_needed`.
+    pub(crate) fn read_batches(
+        &self,
+        range: Range<u64>,
+        wanted_bytes: u64,
+        is_needed: impl Fn(&BatchHeader) -> bool,
+    ) -> Result<Bytes> {
         let available = range.end - range.start;
         let mut length = wanted_bytes.max(HEADER_BYTES as u64).min(available);
         loop {
@@ -159,6 +164,9 @@ impl SegmentFile {
                 (0, BatchError::Truncated { needed, .. })
                     if (length + 1..=available).contains(&(needed as u64)) =>
                 {
+                    if BatchHeader::parse(&buffer).is_ok_and(|header| !is_needed(&header)) {
+                        return Ok(Bytes::new());
+                    }
                     length = needed as u64;
                 }
                 (0, damage) => return Err(damaged(&self.path, range.start, damage)),
@@ -175,7 +183,7 @@ impl SegmentFile {
         let mut chunk = Batches::default();
         std::iter::from_fn(move || {
             if chunk.remainder().is_empty() && !range.is_empty() {
-                let read = self.read_batches(range.clone(), SCAN_CHUNK_BYTES);
+                let read = self.read_batches(range.clone(), SCAN_CHUNK_BYTES, |_| true);
                 range.start =
                     read.as_ref().map_or(range.end, |bytes| range.start + bytes.len() as u64);
                 match read {

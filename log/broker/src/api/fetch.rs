@@ -159,6 +159,12 @@ impl Fetch<'_> {
             Ok(read) => read,
             Err(refusal) => return self.fail(cursor, refusal),
         };
+        let has_more = fetched.next_offset < bounds.readable_end(self.isolation);
+        let is_response_short = limits.max_bytes < cursor.room_bytes && !has_diverged;
+        if has_more && fetched.records.is_empty() && self.bytes > 0 && is_response_short {
+            // Full: trying thousands of other partitions for the room left would cost a read each.
+            self.max_bytes = self.bytes;
+        }
         let answer = &mut cursor.answer;
         answer.high_watermark = bounds.high_watermark.0 as i64;
         answer.last_stable_offset = bounds.last_stable.0 as i64;
@@ -175,8 +181,7 @@ impl Fetch<'_> {
                 first_offset: aborted.first_offset.0 as i64,
             }));
         }
-        self.should_answer |=
-            self.bytes > 0 && fetched.next_offset < bounds.readable_end(self.isolation);
+        self.should_answer |= self.bytes > 0 && has_more;
         cursor.room_bytes = cursor.room_bytes.saturating_sub(fetched.records.len());
         cursor.next_offset = fetched.next_offset;
         cursor.chunks.extend(Some(fetched.records).filter(|records| !records.is_empty()));

@@ -33,6 +33,26 @@ async fn only_the_first_batch_of_a_response_may_exceed_the_limits() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_full_response_stops_reading_the_partitions_left() {
+    let harness = Harness::start().await;
+    let mut client = harness.client();
+    assert!(client.create_topic("t", 200, &[]).await.error_code.is_ok());
+    let value = "x".repeat(20_000);
+    let mut request = FetchRequest { max_bytes: 50_000, ..fetch_request(0, 0, READ_UNCOMMITTED) };
+    let first = request.topics[0].partitions.remove(0);
+    for partition in 0..200 {
+        client.produce(partition, &[&value]).await.unwrap();
+        request.topics[0].partitions.push(FetchPartition { partition, ..first.clone() });
+    }
+    let before = harness.disk.bytes_read();
+    let answers = client.call_at(FETCH_BY_NAME, request).await.responses.remove(0).partitions;
+    assert_eq!(answers.iter().filter(|answer| !answer.records.is_empty()).count(), 2);
+    assert!(answers.iter().all(|answer| answer.high_watermark == 1));
+    let bytes_read = harness.disk.bytes_read() - before;
+    assert!(bytes_read <= 50_000, "{bytes_read} bytes were read");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fetch_waits_for_min_bytes_and_no_longer() {
     let (harness, mut client) = Harness::with_topic(&[]).await;
     let (started, two_batches) = (Instant::now(), 2 * batch(&["a"]).size_bytes());

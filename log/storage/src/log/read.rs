@@ -155,20 +155,23 @@ impl ReadPlan {
     }
 
     fn read_from(&self, view: &SegmentView) -> Result<(Bytes, Offset)> {
-        let mut span = self.span(view)?;
-        while span.start < view.summary.end {
+        let ReadRequest { from, max_bytes, at_least_one_batch, .. } = self.request;
+        let is_passed = |header: &BatchHeader| header.next_offset() <= from;
+        let is_needed = |header: &BatchHeader| {
+            at_least_one_batch || header.size_bytes() <= max_bytes || is_passed(header)
+        };
+        let (mut span, end) = (self.span(view)?, view.summary.end);
+        while span.start < end {
             let wanted_bytes = span.end.saturating_sub(span.start);
-            let chunk =
-                view.segment.file.read_batches(span.start..view.summary.end, wanted_bytes)?;
-            let passed =
-                headers(&chunk).take_while(|header| header.next_offset() <= self.request.from);
+            let chunk = view.segment.file.read_batches(span.start..end, wanted_bytes, is_needed)?;
+            let passed = headers(&chunk).take_while(is_passed);
             let skipped: usize = passed.map(|header| header.size_bytes()).sum();
-            if skipped < chunk.len() {
+            if skipped < chunk.len() || chunk.is_empty() {
                 return Ok(self.take_within_limits(chunk.slice(skipped..)));
             }
             span.start += skipped as u64;
         }
-        Ok((Bytes::new(), self.request.from))
+        Ok((Bytes::new(), from))
     }
 
     fn take_within_limits(&self, batches: Bytes) -> (Bytes, Offset) {

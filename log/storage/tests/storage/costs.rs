@@ -1,7 +1,7 @@
 //! What common calls cost, counted in syncs and bytes.
 
 use millstream_protocol::Offset;
-use millstream_storage::{LogConfig, MemoryDisk};
+use millstream_storage::{LogConfig, MemoryDisk, ReadRequest};
 
 use crate::fixture::*;
 
@@ -71,4 +71,16 @@ fn one_read_catches_up_with_large_batches() {
         append(&mut log, &filler(100_000)).unwrap();
     }
     assert_eq!(log.read(request(Offset(0)..Offset(3), 1 << 20)).unwrap().next_offset, Offset(3));
+}
+
+#[test]
+fn a_batch_too_large_to_return_is_not_read() {
+    let (disk, mut log) = fresh();
+    for _ in 0..3 {
+        append(&mut log, &filler(100_000)).unwrap();
+    }
+    let small = ReadRequest { at_least_one_batch: false, ..request(Offset(1)..Offset(3), 50_000) };
+    let fetched = log.read(small).unwrap();
+    assert_eq!((fetched.records.len(), fetched.next_offset), (0, Offset(1)));
+    assert!(disk.bytes_read() <= LogConfig::default().index_interval_bytes);
 }
