@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use super::stage::{fits_registers, pull_by_slot};
 use super::{Build, Cx, Event, Guard, Stage, Upstream};
 use crate::{BoxError, Error};
 
@@ -75,21 +76,39 @@ macro_rules! for_later_steps {
 impl<T: 'static, A: Apply<T>> Fused<T, A> {
     /// Stops at a step that discards the element or fails, and leaves its index in `current`.
     #[inline(always)]
-    fn apply(&self, element: T, failure: &mut Option<BoxError>, current: &mut usize) -> Option<T> {
+    fn by_value(
+        &self,
+        element: T,
+        failure: &mut Option<BoxError>,
+        current: &mut usize,
+    ) -> Option<T> {
         let mut element = self.first.by_value(element, failure)?;
-        if size_of::<Option<T>>() <= 2 * size_of::<usize>() {
+        // A large element comes this way only when there is one step.
+        if fits_registers::<T>() {
             for_later_steps!(step in self.steps, current, {
                 element = step.apply.by_value(element, failure)?;
             });
-        } else if self.steps.len() > 1 {
-            let mut slot = Some(element);
-            for_later_steps!(step in self.steps, current, {
-                step.apply.in_place(&mut slot).map_err(|cause| *failure = Some(cause)).ok()?;
-                slot.as_ref()?;
-            });
-            return slot;
         }
         Some(element)
+    }
+
+    /// The same for an element in a slot.
+    #[inline(always)]
+    fn in_place(&self, slot: &mut Option<T>, current: &mut usize) -> Result<(), BoxError> {
+        self.first.in_place(slot)?;
+        for_later_steps!(step in self.steps, current, {
+            if slot.is_none() {
+                return Ok(());
+            }
+            step.apply.in_place(slot)?;
+        });
+        Ok(())
+    }
+
+    #[cold]
+    fn supervise(&self, step: usize, error: Error, cx: &Cx) -> Result<(), Error> {
+        let guard = &self.steps[step].guard;
+        guard.supervise(guard.locate(cx, &cx.stamp, error))
     }
 }
 
@@ -97,10 +116,13 @@ impl<T: 'static, A: Apply<T>> Stage for Fused<T, A> {
     type Out = T;
 
     fn pull(&mut self, cx: &mut Cx) -> Event<T> {
+        if !fits_registers::<T>() && self.steps.len() > 1 {
+            return pull_by_slot(|slot| self.pull_into(cx, slot));
+        }
         loop {
             let element = next_element!(self.upstream, cx);
             let (mut failure, mut current) = (None, 0);
-            let apply = AssertUnwindSafe(|| self.apply(element, &mut failure, &mut current));
+            let apply = AssertUnwindSafe(|| self.by_value(element, &mut failure, &mut current));
             let error = match catch_unwind(apply) {
                 Ok(Some(element)) => return Event::Element(element),
                 Ok(None) => match failure {
@@ -109,9 +131,30 @@ impl<T: 'static, A: Apply<T>> Stage for Fused<T, A> {
                 },
                 Err(panic) => Error::from_panic(panic),
             };
-            let guard = &self.steps[current].guard;
-            or_fail!(guard.supervise(guard.locate(cx, &cx.stamp, error)));
+            or_fail!(self.supervise(current, error, cx));
         }
+    }
+
+    fn pull_into(&mut self, cx: &mut Cx, slot: &mut Option<T>) -> Event<()> {
+        loop {
+            match self.upstream.pull_into(cx, slot) {
+                Event::Element(()) => {}
+                event => return event,
+            }
+            let mut current = 0;
+            let error = match catch_unwind(AssertUnwindSafe(|| self.in_place(slot, &mut current))) {
+                Ok(Ok(())) if slot.is_some() => return Event::Element(()),
+                Ok(Ok(())) => continue,
+                Ok(Err(cause)) => cause.into(),
+                Err(panic) => Error::from_panic(panic),
+            };
+            *slot = None;
+            or_fail!(self.supervise(current, error, cx));
+        }
+    }
+
+    fn hands_slot_on(&self) -> bool {
+        true
     }
 
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {

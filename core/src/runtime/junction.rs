@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::marker::PhantomData;
+use std::mem::{ManuallyDrop, swap};
 
 use super::Cx;
 
@@ -42,7 +43,8 @@ impl Junctions {
 
 /// Gives a junction back when dropped, so that the borrower's result need not be moved meanwhile.
 struct Loan<'a> {
-    junction: Option<Box<dyn Junction>>,
+    /// It is `None` by the time the loan ends, and having nothing to drop lets `drop` be inlined.
+    junction: ManuallyDrop<Option<Box<dyn Junction>>>,
     slot: usize,
     cx: &'a mut Cx,
 }
@@ -50,7 +52,7 @@ struct Loan<'a> {
 impl Drop for Loan<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.cx.parts.junctions.slots[self.slot] = self.junction.take();
+        swap(&mut self.cx.parts.junctions.slots[self.slot], &mut self.junction);
     }
 }
 
@@ -62,7 +64,7 @@ impl Cx {
         id: JunctionId<J>,
         action: impl FnOnce(&mut J, &mut Cx) -> R,
     ) -> R {
-        let junction = self.parts.junctions.slots[id.0].take();
+        let junction = ManuallyDrop::new(self.parts.junctions.slots[id.0].take());
         let mut loan = Loan { junction, slot: id.0, cx: self };
         let junction: &mut dyn Any = loan.junction.as_deref_mut().expect("graphs have no cycles");
         action(junction.downcast_mut().expect("ids are typed"), loan.cx)

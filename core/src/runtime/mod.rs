@@ -33,6 +33,6 @@ pub(crate) use junction::{Junction, JunctionId};
 pub use run::{Hosts, Run};
 pub(crate) use running::start;
 pub use running::{Running, start_hosted};
-pub(crate) use stage::Item;
 pub use stage::{Event, Stage, Upstream};
+pub(crate) use stage::{Item, pull_by_slot};
 pub(crate) use timer::{Timer, later};

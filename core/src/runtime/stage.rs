@@ -43,6 +43,21 @@ impl<T> Event<T> {
     }
 }
 
+/// Whether an element is cheaper to return than to leave in a slot. See [`Stage::pull_into`].
+pub(crate) const fn fits_registers<T>() -> bool {
+    size_of::<Option<T>>() <= 2 * size_of::<usize>()
+}
+
+/// Pulls through a slot, for a stage whose `pull_into` saves more than the one move this costs.
+#[inline(always)]
+pub(crate) fn pull_by_slot<T>(pull_into: impl FnOnce(&mut Option<T>) -> Event<()>) -> Event<T> {
+    let mut slot = None;
+    match pull_into(&mut slot).into_element() {
+        Ok(()) => Event::Element(slot.expect("an element was announced")),
+        Err(event) => event,
+    }
+}
+
 /// An event that a stage keeps for later.
 #[derive(Clone)]
 pub(crate) enum Item<T> {
@@ -111,6 +126,23 @@ pub trait Stage: Send + 'static {
     /// that travels down without demand.
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error>;
 
+    /// Like `pull`, but leaves the element in `slot`, which is empty until then.
+    ///
+    /// A stage that keeps the element's type can hand the slot on, so that a large element is
+    /// written once and not copied at every return.
+    fn pull_into(&mut self, cx: &mut Cx, slot: &mut Option<Self::Out>) -> Event<()> {
+        *slot = Some(match self.pull(cx).into_element() {
+            Ok(element) => element,
+            Err(event) => return event,
+        });
+        Event::Element(())
+    }
+
+    /// Whether `pull_into` does so. If not, it costs one move more than `pull`.
+    fn hands_slot_on(&self) -> bool {
+        false
+    }
+
     /// A shortcut for up to `max` pulls whose stamps are not needed: appends the elements that are
     /// at hand. Returns `false` if the stage has no such shortcut.
     fn pull_many(
@@ -151,6 +183,17 @@ impl<T: 'static> Upstream<T> {
     /// See [`Stage::progress`].
     pub fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
         self.0.progress(cx)
+    }
+
+    #[inline(always)]
+    pub(crate) fn pull_into(&mut self, cx: &mut Cx, slot: &mut Option<T>) -> Event<()> {
+        self.0.pull_into(cx, slot)
+    }
+
+    /// Whether `pull_into` is faster than `pull`.
+    #[inline(always)]
+    pub(crate) fn prefers_slot(&self) -> bool {
+        !fits_registers::<T>() && self.0.hands_slot_on()
     }
 
     pub(crate) fn pull_many(

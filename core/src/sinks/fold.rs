@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::blueprint::{Extract, Node};
-use crate::runtime::{Cx, Event, Guard, Stage, Upstream};
+use crate::runtime::{Cx, Event, Guard, Stage, Upstream, pull_by_slot};
 use crate::{BoxError, Error, Flow, Sink};
 
 const RESULT_IS_LOST: &str =
@@ -198,15 +198,15 @@ struct Fold<T, R, F> {
     guard: Guard,
 }
 
-impl<T: 'static, R: Send + 'static, F: Fn(R, T) -> R + Send + Sync + 'static> Stage
-    for Fold<T, R, F>
-{
-    type Out = R;
-
-    fn pull(&mut self, cx: &mut Cx) -> Event<R> {
+impl<T, R, F: Fn(R, T) -> R> Fold<T, R, F> {
+    fn fold(
+        &mut self,
+        cx: &mut Cx,
+        pull: impl Fn(&mut Upstream<T>, &mut Cx) -> Event<T>,
+    ) -> Event<R> {
         let Some(mut result) = self.result.take() else { return Event::Done };
         let event = loop {
-            match self.upstream.pull(cx) {
+            match pull(&mut self.upstream, cx) {
                 Event::Element(element) => {
                     result = or_fail!(self.guard.call(cx, || (self.f)(result, element)));
                 }
@@ -219,6 +219,20 @@ impl<T: 'static, R: Send + 'static, F: Fn(R, T) -> R + Send + Sync + 'static> St
         };
         self.result = Some(result);
         event
+    }
+}
+
+impl<T: 'static, R: Send + 'static, F: Fn(R, T) -> R + Send + Sync + 'static> Stage
+    for Fold<T, R, F>
+{
+    type Out = R;
+
+    fn pull(&mut self, cx: &mut Cx) -> Event<R> {
+        if self.upstream.prefers_slot() {
+            self.fold(cx, |upstream, cx| pull_by_slot(|slot| upstream.pull_into(cx, slot)))
+        } else {
+            self.fold(cx, Upstream::pull)
+        }
     }
 
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {

@@ -9,7 +9,7 @@ use super::after_seconds;
 use super::scripted::Seen::{Barrier, Element, Watermark};
 use super::scripted::{play, record};
 use crate::host::{self, Hosts};
-use crate::{ErrorKind, Flow, Origin, Sink, Source};
+use crate::{ErrorKind, Flow, Origin, Sink, Source, Supervision};
 
 #[tokio::test(start_paused = true)]
 async fn barriers_watermarks_and_stamps_keep_their_place_through_calls_and_broadcast() {
@@ -79,6 +79,27 @@ async fn a_panic_fails_its_stream_and_names_the_stage() {
     let halves = Source::from_iter([2, 0]).map(|n: u32| 10 / n).named("divide");
     let error = halves.run_with(Sink::ignore()).await.unwrap_err();
     assert_eq!((error.kind(), error.stage()), (ErrorKind::Panicked, Some("divide (map)")));
+}
+
+#[tokio::test]
+async fn a_large_element_that_fails_in_its_slot_is_dropped_alone() {
+    let picky = |[left, _, _, right]: &[u64; 4]| match left {
+        2 => Err("two".into()),
+        3 => panic!("three"),
+        _ => Ok(*right != 4),
+    };
+    let large = Source::from_iter(1..=7).map(|n| [n; 4]).inspect(|_| {});
+    let error = large.clone().try_filter(picky).named("picky").run_with(Sink::ignore()).await;
+    assert_eq!(error.unwrap_err().stage(), Some("picky (try_filter)"));
+
+    let kept = large.via(Flow::new().try_filter(picky).supervise(Supervision::Resume));
+    let diamond = kept.graph(|graph, input| {
+        let [left, right] = graph.broadcast(input);
+        left.map(|element| element.map(|n| n * 10)).merge(right)
+    });
+    let mut output = diamond.run_with(Sink::collect()).await.unwrap();
+    output.sort();
+    assert_eq!(output, [1, 5, 6, 7, 10, 50, 60, 70].map(|n| [n; 4]));
 }
 
 #[tokio::test]

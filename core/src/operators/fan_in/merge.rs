@@ -54,7 +54,7 @@ struct Merge<T> {
     watermark: i64,
 }
 
-impl<T> Merge<T> {
+impl<T: 'static> Merge<T> {
     #[inline]
     fn pass_turn(&mut self) {
         self.taken = 0;
@@ -71,7 +71,7 @@ impl<T> Merge<T> {
     }
 
     /// The answer once every input has been asked in vain.
-    fn when_idle(&mut self) -> Event<T> {
+    fn when_idle<U>(&mut self) -> Event<U> {
         let mut arrived = None;
         for input in &self.inputs {
             match input.state {
@@ -84,12 +84,13 @@ impl<T> Merge<T> {
         paused.for_each(|input| input.state = State::Open);
         arrived.map_or(Event::Done, Event::Barrier)
     }
-}
 
-impl<T: 'static> Stage for Merge<T> {
-    type Out = T;
-
-    fn pull(&mut self, cx: &mut Cx) -> Event<T> {
+    #[inline(always)]
+    fn next_event<U>(
+        &mut self,
+        cx: &mut Cx,
+        mut pull: impl FnMut(&mut Upstream<T>, &mut Cx) -> Event<U>,
+    ) -> Event<U> {
         let mut asked = 0;
         while asked < self.inputs.len() {
             // Stopping here leaves the next turn to the input after the one that used this up.
@@ -97,8 +98,11 @@ impl<T: 'static> Stage for Merge<T> {
                 return Event::Pending;
             }
             let input = &mut self.inputs[self.next];
-            let event =
-                if input.state == State::Open { input.upstream.pull(cx) } else { Event::Pending };
+            let event = if input.state == State::Open {
+                pull(&mut input.upstream, cx)
+            } else {
+                Event::Pending
+            };
             match event {
                 Event::Element(element) => {
                     self.taken += 1;
@@ -129,6 +133,22 @@ impl<T: 'static> Stage for Merge<T> {
             self.next = self.preferred.unwrap_or(self.next);
         }
         self.when_idle()
+    }
+}
+
+impl<T: 'static> Stage for Merge<T> {
+    type Out = T;
+
+    fn pull(&mut self, cx: &mut Cx) -> Event<T> {
+        self.next_event(cx, Upstream::pull)
+    }
+
+    fn pull_into(&mut self, cx: &mut Cx, slot: &mut Option<T>) -> Event<()> {
+        self.next_event(cx, |upstream, cx| upstream.pull_into(cx, slot))
+    }
+
+    fn hands_slot_on(&self) -> bool {
+        true
     }
 
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {

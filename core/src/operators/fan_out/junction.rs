@@ -7,22 +7,20 @@ use futures::task::AtomicWaker;
 
 use crate::Error;
 use crate::runtime::{
-    Barrier, Build, Cx, Event, Guard, Junction, JunctionId, Stage, Stamp, Upstream,
+    Barrier, Build, Cx, Event, Guard, Junction, JunctionId, Stage, Stamp, Upstream, pull_by_slot,
 };
 
 /// Decides which outputs get an element.
 pub(super) trait Route<T>: Send + 'static {
-    type Out: Send + 'static;
-
-    /// Leaves what is bound for other outputs in their lanes, and gives what is for `puller`.
+    /// Leaves what is bound for other outputs in their lanes. What stays in `slot` is for `puller`.
     fn route(
         &mut self,
-        element: T,
+        slot: &mut Option<T>,
         puller: usize,
-        lanes: &mut [Lane<Self::Out>],
+        lanes: &mut [Lane<T>],
         guard: &Guard,
         cx: &mut Cx,
-    ) -> Result<Option<Self::Out>, Error>;
+    ) -> Result<(), Error>;
 
     /// Whether `puller` should let the other outputs ask first.
     fn gives_way(&mut self, _puller: usize) -> bool {
@@ -66,20 +64,21 @@ impl<T> Lane<T> {
     }
 }
 
-pub(super) struct FanOut<T, R: Route<T>> {
+pub(super) struct FanOut<T, R> {
     upstream: Upstream<T>,
     route: R,
-    lanes: Vec<Lane<R::Out>>,
+    lanes: Vec<Lane<T>>,
     /// Whether one output's cancellation ends them all.
     eager: bool,
     end: Option<Result<(), Error>>,
     guard: Guard,
 }
 
-impl<T: 'static, R: Route<T>> FanOut<T, R> {
-    /// Takes the node's input, and gives the stages of its outputs.
+impl<T: Send + 'static, R: Route<T>> FanOut<T, R> {
+    /// Gives the stages of the node's outputs.
     pub(super) fn build(
         build: &mut Build<'_>,
+        upstream: Upstream<T>,
         route: R,
         outputs: usize,
         eager: bool,
@@ -88,7 +87,7 @@ impl<T: 'static, R: Route<T>> FanOut<T, R> {
         let flags: Vec<_> = lanes.iter().map(|lane| lane.cancelled.clone()).collect();
         // Going on without a branch would commit elements that it never saw.
         let eager = eager || build.carries_barriers();
-        let (upstream, guard) = (build.input(), build.guard());
+        let guard = build.guard();
         let junction = build.junction(Self { upstream, route, lanes, eager, end: None, guard });
         let island = build.island_waker();
         let output =
@@ -96,7 +95,8 @@ impl<T: 'static, R: Route<T>> FanOut<T, R> {
         flags.into_iter().enumerate().map(output).collect()
     }
 
-    fn pull(&mut self, lane: usize, cx: &mut Cx) -> Event<R::Out> {
+    #[inline(always)]
+    fn pull_into(&mut self, lane: usize, cx: &mut Cx, slot: &mut Option<T>) -> Event<()> {
         loop {
             let own = &mut self.lanes[lane];
             if let Some(time) = own.watermark.take() {
@@ -106,7 +106,8 @@ impl<T: 'static, R: Route<T>> FanOut<T, R> {
             if own.element.is_some() {
                 cx.pull_again();
                 cx.stamp = own.stamp;
-                return Event::Element(own.element.take().expect("it is there"));
+                *slot = Some(own.element.take().expect("it is there"));
+                return Event::Element(());
             }
             if let Some(barrier) = own.barrier.take() {
                 cx.pull_again();
@@ -123,12 +124,15 @@ impl<T: 'static, R: Route<T>> FanOut<T, R> {
                 cx.pull_again();
                 return Event::Pending;
             }
-            match self.upstream.pull(cx) {
-                Event::Element(element) => {
-                    match self.route.route(element, lane, &mut self.lanes, &self.guard, cx) {
-                        Ok(Some(output)) => return Event::Element(output),
-                        Ok(None) => continue,
-                        Err(error) => self.end = self.guard.supervise(error).err().map(Err),
+            match self.upstream.pull_into(cx, slot) {
+                Event::Element(()) => {
+                    match self.route.route(slot, lane, &mut self.lanes, &self.guard, cx) {
+                        Ok(()) if slot.is_some() => return Event::Element(()),
+                        Ok(()) => continue,
+                        Err(error) => {
+                            *slot = None;
+                            self.end = self.guard.supervise(error).err().map(Err);
+                        }
                     }
                 }
                 Event::Watermark(time) => {
@@ -159,7 +163,7 @@ impl<T: 'static, R: Route<T>> FanOut<T, R> {
     }
 }
 
-impl<T: 'static, R: Route<T>> Junction for FanOut<T, R> {
+impl<T: Send + 'static, R: Route<T>> Junction for FanOut<T, R> {
     fn progress(&mut self, cx: &mut Cx) -> bool {
         if !self.lanes.iter().any(Lane::is_open) {
             return false;
@@ -174,18 +178,27 @@ impl<T: 'static, R: Route<T>> Junction for FanOut<T, R> {
     }
 }
 
-pub(super) struct Output<T, R: Route<T>> {
+pub(super) struct Output<T, R> {
     junction: JunctionId<FanOut<T, R>>,
     lane: usize,
     cancelled: Arc<AtomicBool>,
     island: Arc<AtomicWaker>,
 }
 
-impl<T: 'static, R: Route<T>> Stage for Output<T, R> {
-    type Out = R::Out;
+impl<T: Send + 'static, R: Route<T>> Stage for Output<T, R> {
+    type Out = T;
 
-    fn pull(&mut self, cx: &mut Cx) -> Event<R::Out> {
-        cx.with_junction(self.junction, |fan_out, cx| fan_out.pull(self.lane, cx))
+    fn pull(&mut self, cx: &mut Cx) -> Event<T> {
+        pull_by_slot(|slot| self.pull_into(cx, slot))
+    }
+
+    #[inline(always)]
+    fn pull_into(&mut self, cx: &mut Cx, slot: &mut Option<T>) -> Event<()> {
+        cx.with_junction(self.junction, |fan_out, cx| fan_out.pull_into(self.lane, cx, slot))
+    }
+
+    fn hands_slot_on(&self) -> bool {
+        true
     }
 
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
@@ -193,7 +206,7 @@ impl<T: 'static, R: Route<T>> Stage for Output<T, R> {
     }
 }
 
-impl<T, R: Route<T>> Drop for Output<T, R> {
+impl<T, R> Drop for Output<T, R> {
     fn drop(&mut self) {
         self.cancelled.store(true, Ordering::Relaxed);
         // The other outputs may be waiting for this one.

@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
-use futures::future::Either;
-
 use super::junction::{FanOut, Lane, Route};
 use crate::blueprint::Node;
-use crate::runtime::{Cx, Event, Guard, Stage};
+use crate::runtime::{Cx, Event, Guard, Stage, Upstream};
 use crate::{Error, ErrorKind};
 
-fn node<T: 'static, R: Route<T>>(
+fn node<T: Send + 'static, R: Route<T>>(
     operator: &'static str,
     outputs: usize,
     eager: bool,
     route: impl Fn() -> R + Send + Sync + 'static,
 ) -> Node {
     Node::new(operator, move |build| {
-        FanOut::build(build, route(), outputs, eager).into_iter().for_each(|out| build.output(out));
+        let upstream = build.input();
+        let outputs = FanOut::build(build, upstream, route(), outputs, eager);
+        outputs.into_iter().for_each(|output| build.output(output));
         Ok(())
     })
     .require(outputs > 0, "it needs at least one output")
@@ -46,15 +46,11 @@ pub(crate) fn partition<T: Send + 'static>(
 
 pub(crate) fn unzip<A: Send + 'static, B: Send + 'static>() -> Node {
     Node::new("unzip", |build| {
-        let mut outputs = FanOut::<(A, B), _>::build(build, Unzip, 2, false);
-        build.output(Half(outputs.remove(0), |half| match half {
-            Either::Left(left) => Some(left),
-            Either::Right(_) => None,
-        }));
-        build.output(Half(outputs.remove(0), |half| match half {
-            Either::Left(_) => None,
-            Either::Right(right) => Some(right),
-        }));
+        let pairs = Convert(build.input(), |(left, right): (A, B)| (Some(left), Some(right)));
+        let mut outputs = FanOut::build(build, Upstream::new(pairs), Unzip, 2, false);
+        let mut next_output = || Upstream::new(outputs.remove(0));
+        build.output(Convert(next_output(), |(left, _)| left.expect("its lane gets this half")));
+        build.output(Convert(next_output(), |(_, right)| right.expect("its lane gets this half")));
         Ok(())
     })
 }
@@ -62,21 +58,20 @@ pub(crate) fn unzip<A: Send + 'static, B: Send + 'static>() -> Node {
 struct Broadcast;
 
 impl<T: Clone + Send + 'static> Route<T> for Broadcast {
-    type Out = T;
-
     #[inline]
     fn route(
         &mut self,
-        element: T,
+        slot: &mut Option<T>,
         puller: usize,
         lanes: &mut [Lane<T>],
         _: &Guard,
         cx: &mut Cx,
-    ) -> Result<Option<T>, Error> {
+    ) -> Result<(), Error> {
+        let Some(element) = slot else { return Ok(()) };
         for (_, lane) in lanes.iter_mut().enumerate().filter(|(index, _)| *index != puller) {
             lane.leave(cx, || element.clone());
         }
-        Ok(Some(element))
+        Ok(())
     }
 }
 
@@ -86,18 +81,16 @@ struct Balance {
 }
 
 impl<T: Send + 'static> Route<T> for Balance {
-    type Out = T;
-
     fn route(
         &mut self,
-        element: T,
+        _: &mut Option<T>,
         puller: usize,
         _: &mut [Lane<T>],
         _: &Guard,
         _: &mut Cx,
-    ) -> Result<Option<T>, Error> {
+    ) -> Result<(), Error> {
         self.just_served = Some(puller);
-        Ok(Some(element))
+        Ok(())
     }
 
     fn gives_way(&mut self, puller: usize) -> bool {
@@ -108,56 +101,59 @@ impl<T: Send + 'static> Route<T> for Balance {
 struct Partition<F>(Arc<F>);
 
 impl<T: Send + 'static, F: Fn(&T) -> usize + Send + Sync + 'static> Route<T> for Partition<F> {
-    type Out = T;
-
     fn route(
         &mut self,
-        element: T,
+        slot: &mut Option<T>,
         puller: usize,
         lanes: &mut [Lane<T>],
         guard: &Guard,
         cx: &mut Cx,
-    ) -> Result<Option<T>, Error> {
-        let (chosen, outputs) = (guard.call(cx, || (self.0)(&element))?, lanes.len());
+    ) -> Result<(), Error> {
+        let Some(element) = slot else { return Ok(()) };
+        let (chosen, outputs) = (guard.call(cx, || (self.0)(element))?, lanes.len());
         if chosen == puller {
-            return Ok(Some(element));
+            return Ok(());
         }
         let Some(lane) = lanes.get_mut(chosen) else {
             let problem = format!("output {chosen} was chosen, but there are only {outputs}");
             return Err(guard.locate(cx, &cx.stamp, Error::new(ErrorKind::Invalid, problem)));
         };
-        lane.leave(cx, || element);
-        Ok(None)
+        if let Some(element) = slot.take() {
+            lane.leave(cx, || element);
+        }
+        Ok(())
     }
 }
 
 struct Unzip;
 
-impl<A: Send + 'static, B: Send + 'static> Route<(A, B)> for Unzip {
-    type Out = Either<A, B>;
+/// A pair, or what one output gets of it.
+type Halves<A, B> = (Option<A>, Option<B>);
 
+impl<A: Send + 'static, B: Send + 'static> Route<Halves<A, B>> for Unzip {
     fn route(
         &mut self,
-        (left, right): (A, B),
+        slot: &mut Option<Halves<A, B>>,
         _: usize,
-        lanes: &mut [Lane<Self::Out>],
+        lanes: &mut [Lane<Halves<A, B>>],
         _: &Guard,
         cx: &mut Cx,
-    ) -> Result<Option<Self::Out>, Error> {
-        lanes[0].leave(cx, || Either::Left(left));
-        lanes[1].leave(cx, || Either::Right(right));
-        Ok(None)
+    ) -> Result<(), Error> {
+        let Some((left, right)) = slot.take() else { return Ok(()) };
+        lanes[0].leave(cx, || (left, None));
+        lanes[1].leave(cx, || (None, right));
+        Ok(())
     }
 }
 
-/// One output of `unzip`.
-struct Half<S: Stage, U>(S, fn(S::Out) -> Option<U>);
+/// Gives the input and the outputs of `unzip` their types.
+struct Convert<T, U>(Upstream<T>, fn(T) -> U);
 
-impl<S: Stage, U: 'static> Stage for Half<S, U> {
+impl<T: 'static, U: 'static> Stage for Convert<T, U> {
     type Out = U;
 
     fn pull(&mut self, cx: &mut Cx) -> Event<U> {
-        Event::Element((self.1)(next_element!(self.0, cx)).expect("each lane gets its own half"))
+        Event::Element((self.1)(next_element!(self.0, cx)))
     }
 
     fn progress(&mut self, cx: &mut Cx) -> Result<(), Error> {
