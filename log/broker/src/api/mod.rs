@@ -87,6 +87,29 @@ macro_rules! handlers {
     };
 }
 
+/// A lone broker has nothing to move or elect, and no members to change.
+macro_rules! refusals {
+    ($($handler:ident: $request:ident => $response:ident,)*) => {$(
+        mod $handler {
+            use millstream_protocol::messages::{$request, $response};
+
+            pub(super) async fn handle(_: &super::Caller<'_>, _: $request) -> $response {
+                let error_code = super::ErrorCode::UNSUPPORTED_VERSION;
+                $response { error_code, ..Default::default() }
+            }
+        }
+    )*};
+}
+
+refusals! {
+    elect_leaders: ElectLeadersRequest => ElectLeadersResponse,
+    alter_reassignments: AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse,
+    list_reassignments: ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse,
+    unregister_broker: UnregisterBrokerRequest => UnregisterBrokerResponse,
+    add_raft_voter: AddRaftVoterRequest => AddRaftVoterResponse,
+    remove_raft_voter: RemoveRaftVoterRequest => RemoveRaftVoterResponse,
+}
+
 handlers! {
     Fetch => fetch,
     ListOffsets => list_offsets,
@@ -116,16 +139,22 @@ handlers! {
     DescribeLogDirs => describe_log_dirs,
     CreatePartitions => create_partitions,
     DeleteGroups => delete_groups,
+    ElectLeaders => elect_leaders,
     IncrementalAlterConfigs => incremental_alter_configs,
+    AlterPartitionReassignments => alter_reassignments,
+    ListPartitionReassignments => list_reassignments,
     OffsetDelete => offset_delete,
     DescribeQuorum => describe_quorum,
     DescribeCluster => describe_cluster,
     DescribeProducers => describe_producers,
+    UnregisterBroker => unregister_broker,
     DescribeTransactions => describe_transactions,
     ListTransactions => list_transactions,
     ConsumerGroupHeartbeat => consumer_group_heartbeat,
     ConsumerGroupDescribe => consumer_group_describe,
     DescribeTopicPartitions => describe_topic_partitions,
+    AddRaftVoter => add_raft_voter,
+    RemoveRaftVoter => remove_raft_voter,
 }
 
 /// A client asks for ApiVersions before it knows what is served, so that one gets an answer, to be

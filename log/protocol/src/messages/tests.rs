@@ -130,10 +130,12 @@ fn check_every_api(seed: u64) {
         InitProducerIdRequest OffsetForLeaderEpochRequest AddPartitionsToTxnRequest
         AddOffsetsToTxnRequest EndTxnRequest WriteTxnMarkersRequest TxnOffsetCommitRequest
         DescribeConfigsRequest AlterConfigsRequest DescribeLogDirsRequest CreatePartitionsRequest
-        DeleteGroupsRequest IncrementalAlterConfigsRequest OffsetDeleteRequest DescribeQuorumRequest
-        DescribeClusterRequest DescribeProducersRequest DescribeTransactionsRequest
+        DeleteGroupsRequest ElectLeadersRequest IncrementalAlterConfigsRequest
+        AlterPartitionReassignmentsRequest ListPartitionReassignmentsRequest OffsetDeleteRequest
+        DescribeQuorumRequest DescribeClusterRequest DescribeProducersRequest
+        UnregisterBrokerRequest DescribeTransactionsRequest
         ListTransactionsRequest ConsumerGroupHeartbeatRequest ConsumerGroupDescribeRequest
-        DescribeTopicPartitionsRequest
+        DescribeTopicPartitionsRequest AddRaftVoterRequest RemoveRaftVoterRequest
     };
     assert_eq!(checked, ApiKey::ALL);
 }
