@@ -58,13 +58,13 @@
 //! ```
 
 pub use millstream_client::{
-    Assignment, BrokerDescription, Client, ClientConfig, CommittedOffset, ConfigChange,
-    ConfigEntry, ConfigResource, ConfigSource, Delivery, Error, ErrorKind, Fetched, FetchedRecord,
-    FetchedRecords, Fetcher, FetcherConfig, GroupConfig, GroupDescription, GroupEvent, GroupHandle,
-    GroupListing, GroupMember, GroupOffsets, Handover, MemberDescription, Membership,
-    MembershipGuard, NewTopic, OffsetSpec, PartitionDescription, PartitionReader, Producer,
-    ProducerConfig, ProducerDescription, ProducerRecord, TopicDescription, TransactionDescription,
-    TransactionListing, partition_for_key,
+    Assignment, BrokerDescription, Client, ClientConfig, ClusterDescription, CommittedOffset,
+    ConfigChange, ConfigEntry, ConfigResource, ConfigSource, Delivery, Election, Error, ErrorKind,
+    Fetched, FetchedRecord, FetchedRecords, Fetcher, FetcherConfig, GroupConfig, GroupDescription,
+    GroupEvent, GroupHandle, GroupListing, GroupMember, GroupOffsets, Handover, MemberDescription,
+    Membership, MembershipGuard, NewTopic, OffsetSpec, PartitionDescription, PartitionReader,
+    Producer, ProducerConfig, ProducerDescription, ProducerRecord, QuorumDescription, QuorumMember,
+    Reassignment, TopicDescription, TransactionDescription, TransactionListing, partition_for_key,
 };
 pub use millstream_protocol::batch::{Compression, Header, UnknownCompression};
 pub use millstream_protocol::{

@@ -17,9 +17,9 @@ pub enum ErrorKind {
     Unreachable,
     /// The cluster answers, but did not do what was asked in time.
     TimedOut,
-    /// The topic, partition, group or transaction does not exist, or no longer does.
+    /// The topic, partition, group, transaction or node does not exist, or no longer does.
     NotFound,
-    /// The topic exists already.
+    /// The topic exists already, or the node is a voter already.
     AlreadyExists,
     /// The offset is not in the partition. See [`Error::available_offsets`].
     OffsetOutOfRange,
@@ -196,6 +196,9 @@ fn classify(code: ErrorCode) -> (ErrorKind, Option<&'static str>) {
         | Code::UNKNOWN_TOPIC_ID
         | Code::GROUP_ID_NOT_FOUND
         | Code::TRANSACTIONAL_ID_NOT_FOUND => (Kind::NotFound, "it does not exist"),
+        Code::BROKER_ID_NOT_REGISTERED => (Kind::NotFound, "the cluster has no such node"),
+        Code::VOTER_NOT_FOUND => (Kind::NotFound, "it is not a voter"),
+        Code::DUPLICATE_VOTER => (Kind::AlreadyExists, "it is a voter already"),
         Code::TOPIC_ALREADY_EXISTS => (Kind::AlreadyExists, "it exists already"),
         Code::OFFSET_OUT_OF_RANGE => (Kind::OffsetOutOfRange, "the offset is out of range"),
         Code::MESSAGE_TOO_LARGE | Code::RECORD_LIST_TOO_LARGE => {
@@ -216,6 +219,7 @@ fn classify(code: ErrorCode) -> (ErrorKind, Option<&'static str>) {
         }
         Code::INVALID_PARTITIONS
         | Code::INVALID_REPLICATION_FACTOR
+        | Code::INVALID_REPLICA_ASSIGNMENT
         | Code::INVALID_CONFIG
         | Code::INVALID_GROUP_ID
         | Code::INVALID_RECORD
@@ -239,6 +243,15 @@ fn classify(code: ErrorCode) -> (ErrorKind, Option<&'static str>) {
         Code::INVALID_PRODUCER_ID_MAPPING => (Kind::Fenced, "the transactional id has expired"),
         Code::NON_EMPTY_GROUP => (Kind::Refused, "it still has members; stop them first"),
         Code::UNSTABLE_OFFSET_COMMIT => (Kind::Refused, "an open transaction holds its offset"),
+        Code::NOT_ENOUGH_REPLICAS | Code::NOT_ENOUGH_REPLICAS_AFTER_APPEND => (
+            Kind::Refused,
+            "fewer replicas are in sync than min.insync.replicas; start the brokers that are down",
+        ),
+        Code::NOT_CONTROLLER => (Kind::Refused, "no controller takes the request"),
+        Code::PREFERRED_LEADER_NOT_AVAILABLE => {
+            (Kind::Refused, "its preferred leader is down or not in sync")
+        }
+        Code::ELIGIBLE_LEADERS_NOT_AVAILABLE => (Kind::Refused, "none of its replicas can lead"),
         Code::REQUEST_TIMED_OUT => return (Kind::TimedOut, None),
         _ => return (Kind::Refused, None),
     };

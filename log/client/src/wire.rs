@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millstream_protocol::{IsolationLevel, Offset, PartitionId, TopicPartition};
+use millstream_protocol::{IsolationLevel, NodeId, Offset, PartitionId, TopicPartition};
 
 /// Nests per-partition entries under their topics, as requests list them.
 pub(crate) fn by_topic<'a, V, P, T>(
@@ -58,6 +58,18 @@ pub(crate) fn offset(wire: i64) -> Option<Offset> {
 /// Saturates, because negative offsets are sentinels: -1 would delete every record.
 pub(crate) fn from_offset(offset: Offset) -> i64 {
     saturating(offset.0, i64::MAX)
+}
+
+pub(crate) fn node(wire: i32) -> Option<NodeId> {
+    u32::try_from(wire).ok().map(NodeId)
+}
+
+pub(crate) fn nodes(wire: Vec<i32>) -> Vec<NodeId> {
+    wire.into_iter().filter_map(node).collect()
+}
+
+pub(crate) fn from_node(node: NodeId) -> i32 {
+    saturating(node.0, i32::MAX)
 }
 
 pub(crate) fn millis(duration: Duration) -> i32 {

@@ -2,15 +2,15 @@
 
 use std::fmt;
 
-use millstream_protocol::NodeId;
 use millstream_protocol::messages::{
     DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult,
     IncrementalAlterConfigsRequest, IncrementalAlterConfigsResource, IncrementalAlterableConfig,
 };
+use millstream_protocol::{ApiRequest, NodeId};
 
-use crate::cluster::Target;
+use crate::cluster::{Retry, Target};
 use crate::error::check;
-use crate::{Client, Error, Result};
+use crate::{Client, Error, ErrorKind, Result};
 
 /// Something that has configs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,7 +18,7 @@ use crate::{Client, Error, Result};
 pub enum ConfigResource {
     /// The topic of that name.
     Topic(String),
-    /// One broker.
+    /// One broker. Millstream also answers for one that is down.
     Broker(NodeId),
     /// The defaults of all brokers.
     BrokerDefaults,
@@ -26,11 +26,11 @@ pub enum ConfigResource {
 
 impl ConfigResource {
     /// Kafka's resource type and name, and who answers for it.
-    fn to_wire(&self) -> (i8, String, Target) {
+    fn to_wire(&self, any: Target) -> (i8, String, Target) {
         match self {
-            Self::Topic(name) => (2, name.clone(), Target::Any),
-            Self::Broker(id) => (4, id.to_string(), Target::Broker(*id)),
-            Self::BrokerDefaults => (4, String::new(), Target::Any),
+            Self::Topic(name) => (2, name.clone(), any),
+            Self::Broker(id) => (4, id.to_string(), Target::BrokerOrAny(*id)),
+            Self::BrokerDefaults => (4, String::new(), any),
         }
     }
 }
@@ -119,17 +119,16 @@ impl ConfigChange {
 impl Client {
     /// Every config of `resource`, by name.
     pub async fn describe_configs(&self, resource: &ConfigResource) -> Result<Vec<ConfigEntry>> {
-        let (resource_type, resource_name, target) = resource.to_wire();
+        let (resource_type, resource_name, target) = resource.to_wire(Target::Any);
         let resources = vec![DescribeConfigsResource {
             resource_type,
             resource_name,
             configuration_keys: None,
         }];
         let request = DescribeConfigsRequest { resources, ..Default::default() };
-        self.request(&target, request, |mut response| {
+        self.request_about(resource, &target, request, |mut response| {
             let result = response.results.pop().ok_or_else(|| Error::unanswered(resource))?;
-            check(result.error_code, result.error_message.as_deref(), resource)
-                .map_err(Error::final_if_missing)?;
+            check(result.error_code, result.error_message.as_deref(), resource)?;
             let mut entries: Vec<_> =
                 result.configs.into_iter().map(ConfigEntry::from_wire).collect();
             entries.sort_by(|a, b| a.name.cmp(&b.name));
@@ -151,17 +150,40 @@ impl Client {
         resource: &ConfigResource,
         changes: Vec<ConfigChange>,
     ) -> Result<()> {
-        let (resource_type, resource_name, target) = resource.to_wire();
+        let (resource_type, resource_name, target) = resource.to_wire(Target::AnyOne);
         let configs = changes.into_iter().map(|change| change.0).collect();
         let resources =
             vec![IncrementalAlterConfigsResource { resource_type, resource_name, configs }];
         let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
-        self.request(&target, request, |response| {
+        self.request_about(resource, &target, request, |response| {
             let result = response.responses.first().ok_or_else(|| Error::unanswered(resource))?;
             let subject = format_args!("cannot change {resource}");
             check(result.error_code, result.error_message.as_deref(), subject)
-                .map_err(Error::final_if_missing)
         })
         .await
+    }
+
+    /// Believes that a topic is missing only if the metadata agrees: one broker may be behind.
+    async fn request_about<R: ApiRequest, T>(
+        &self,
+        resource: &ConfigResource,
+        target: &Target,
+        request: R,
+        read: impl Fn(R::Response) -> Result<T>,
+    ) -> Result<T> {
+        let ask = || {
+            self.request(target, request.clone(), |it| read(it).map_err(Error::final_if_missing))
+        };
+        let ConfigResource::Topic(name) = resource else { return ask().await };
+        let mut retry = Retry::new();
+        loop {
+            match ask().await {
+                Err(error) if error.kind() == ErrorKind::NotFound && self.broker_count() > 1 => {
+                    self.describe_topic(name).await?;
+                    retry.pause(self, Error::transient(ErrorKind::NotFound, error)).await?;
+                }
+                outcome => return outcome,
+            }
+        }
     }
 }

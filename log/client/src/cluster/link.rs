@@ -1,6 +1,6 @@
 //! One connection with its negotiated versions.
 
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::io;
 use std::ops::RangeInclusive;
 use std::task::{Context, Poll, Waker};
@@ -10,7 +10,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use millstream_protocol::messages::{ApiVersion, ApiVersionsRequest};
 use millstream_protocol::{ApiKey, ApiRequest, Call, ErrorCode, Request, Response};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tower::{Service, ServiceExt};
 
 use super::{Address, Client};
@@ -22,6 +22,10 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// While a response is outstanding, a fresh connection checks this often that the broker lives.
 /// That tells a slow broker from a stopped process or a cut cable, which close nothing.
 const PROBE_INTERVAL: Duration = Duration::from_secs(4);
+/// From when on a broker's silence makes the client ask whether the cluster still lists it.
+const OVERDUE_AFTER: Duration = Duration::from_millis(500);
+/// How much of a wait that the request itself asks for is added to that.
+const MAX_EXCUSED_WAIT: Duration = Duration::from_secs(2);
 
 /// The versions in which the client's way of filling in a request is right.
 fn usable_versions(api_key: ApiKey) -> RangeInclusive<i16> {
@@ -37,6 +41,7 @@ fn usable_versions(api_key: ApiKey) -> RangeInclusive<i16> {
         ApiKey::OffsetFetch => 7..=7,
         ApiKey::DeleteTopics => 1..=5,
         // Earlier versions of these would silently drop a field that matters.
+        ApiKey::ElectLeaders => 1..=*all.end(),
         ApiKey::ListOffsets => 2..=*all.end(),
         ApiKey::SyncGroup | ApiKey::Heartbeat | ApiKey::LeaveGroup => 3..=*all.end(),
         ApiKey::Metadata | ApiKey::CreateTopics => 4..=*all.end(),
@@ -69,11 +74,15 @@ impl Link {
     ) -> BoxFuture<'static, Result<Self>> {
         let peer = Peer { client: client.clone(), address };
         async move {
-            match timeout(CONNECT_TIMEOUT, peer.handshake()).await {
-                Ok(Ok((connection, offered))) => Ok(Self { connection, offered, peer }),
-                Ok(Err(error)) => Err(error),
-                Err(_) => Err(peer.failed(&io::Error::other("no answer"))),
-            }
+            let (connection, offered) = tokio::select! {
+                biased;
+                greeted = peer.handshake() => greeted?,
+                error = peer.fenced_after(OVERDUE_AFTER) => return Err(error),
+                () = sleep(CONNECT_TIMEOUT) => {
+                    return Err(peer.failed(&io::Error::other("no answer")));
+                }
+            };
+            Ok(Self { connection, offered, peer })
         }
         .boxed()
     }
@@ -180,7 +189,7 @@ impl Peer {
                 *self.client.0.last_contact.lock() = Instant::now();
                 Ok(response)
             }
-            error = self.probe_until_dead() => Err(error),
+            error = self.watch(wait) => Err(error),
             () = sleep(limit) => {
                 let cluster = self.client.transport().describe();
                 let message = format!("{cluster} did not answer a request within {limit:?}");
@@ -189,18 +198,44 @@ impl Peer {
         }
     }
 
+    /// Returns once there is no point in waiting for a response.
+    async fn watch(&self, wait: Duration) -> Error {
+        sleep(OVERDUE_AFTER).await;
+        // Boxed, because few requests get this far.
+        Box::pin(async {
+            tokio::select! {
+                biased;
+                error = self.fenced_after(wait.min(MAX_EXCUSED_WAIT)) => error,
+                error = self.probe_until_dead() => error,
+            }
+        })
+        .await
+    }
+
+    /// Returns once the cluster no longer lists the broker, which it is first asked after `delay`.
+    async fn fenced_after(&self, delay: Duration) -> Error {
+        let Some(address) = &self.address else { return pending().await };
+        sleep(delay).await;
+        self.client.departure(address).await;
+        self.failed(&io::Error::other("no answer, and the cluster has lost touch with it too"))
+    }
+
     async fn probe_until_dead(&self) -> Error {
+        sleep(PROBE_INTERVAL - OVERDUE_AFTER).await;
         loop {
-            sleep(PROBE_INTERVAL).await;
             if let Err(error) = Link::open(&self.client, self.address.clone()).await {
                 return error;
             }
+            sleep(PROBE_INTERVAL).await;
         }
     }
 
     fn failed(&self, error: &io::Error) -> Error {
         let cluster = self.client.transport().describe();
         let message = match &self.address {
+            Some(address) if self.client.transport().alternatives().contains(address) => {
+                format!("cannot reach {address}: {error}")
+            }
             // A directory's broker has no address worth naming, and advertises port 0.
             Some(address) if **address != cluster && !address.ends_with(":0") => {
                 format!("cannot reach the broker that {cluster} advertises at {address}: {error}")

@@ -1,19 +1,23 @@
 //! Brokers and topics, and the cache of them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use millstream_protocol::messages::{
-    MetadataRequest, MetadataRequestTopic, MetadataResponsePartition, MetadataResponseTopic,
+    MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponsePartition,
+    MetadataResponseTopic,
 };
 use millstream_protocol::{ErrorCode, LeaderEpoch, NodeId, PartitionId, TopicId, TopicPartition};
 use tokio::time::{Instant, sleep};
 
+use super::departure::Departures;
+use super::epochs::Epochs;
 use super::{Address, Client, Target, address};
 use crate::error::check;
+use crate::wire::{node, nodes};
 use crate::{Error, ErrorKind, Result};
 
 /// After this long a topic is looked up again, which is how added partitions come into use.
@@ -34,6 +38,8 @@ pub struct BrokerDescription {
     pub address: Arc<str>,
     /// Its rack, if it has one.
     pub rack: Option<String>,
+    /// Whether the controller has lost touch with it, so that it leads nothing.
+    pub is_fenced: bool,
 }
 
 /// A topic and where its partitions are.
@@ -99,14 +105,10 @@ impl PartitionDescription {
             id: PartitionId(partition.partition_index as u32),
             leader: node(partition.leader_id),
             leader_epoch: u32::try_from(partition.leader_epoch).ok().map(LeaderEpoch),
-            replicas: partition.replica_nodes.into_iter().filter_map(node).collect(),
-            in_sync_replicas: partition.isr_nodes.into_iter().filter_map(node).collect(),
+            replicas: nodes(partition.replica_nodes),
+            in_sync_replicas: nodes(partition.isr_nodes),
         }
     }
-}
-
-fn node(id: i32) -> Option<NodeId> {
-    u32::try_from(id).ok().map(NodeId)
 }
 
 fn no_leader(subject: impl std::fmt::Display) -> Error {
@@ -128,10 +130,19 @@ type Lookup = Shared<BoxFuture<'static, Result<Arc<TopicDescription>>>>;
 pub(super) struct Cache {
     pub(super) brokers: BTreeMap<NodeId, BrokerDescription>,
     pub(super) controller: Option<NodeId>,
-    pub(super) coordinators: HashMap<Target, Address>,
+    pub(super) coordinators: BTreeMap<Target, Address>,
     /// Who takes requests that any broker can serve; `None` is the transport's choice.
     pub(super) any_broker: Option<Address>,
-    topics: HashMap<Arc<str>, (Instant, Lookup)>,
+    pub(super) departures: Departures,
+    topics: BTreeMap<Arc<str>, (Instant, Lookup)>,
+    epochs: Epochs,
+}
+
+impl Cache {
+    /// Whether the last brokers to answer knew of no controller.
+    pub(super) fn lacks_majority(&self) -> bool {
+        self.controller.is_none() && !self.brokers.is_empty()
+    }
 }
 
 impl Client {
@@ -149,19 +160,44 @@ impl Client {
             allow_auto_topic_creation: false,
             ..Default::default()
         };
-        let response = self.exchange_with_any(request).await?;
+        // A broker that is cut off from the controller goes on naming the leaders it last knew.
+        let is_current = |response: &MetadataResponse| {
+            let epochs = &self.0.metadata.lock().epochs;
+            node(response.controller_id).is_some()
+                && !response.brokers.is_empty()
+                && !response.topics.iter().any(|topic| epochs.is_behind(topic))
+        };
+        let response = self.exchange_with_any(request, is_current).await?;
         let brokers = response.brokers.into_iter().filter_map(|broker| {
             let (id, address) = (node(broker.node_id)?, address(&broker.host, broker.port));
-            Some((id, BrokerDescription { id, address, rack: broker.rack }))
+            Some((id, BrokerDescription { id, address, rack: broker.rack, is_fenced: false }))
         });
-        let mut cache = self.0.metadata.lock();
-        cache.brokers = brokers.collect();
+        let brokers: BTreeMap<_, _> = brokers.collect();
+        let cache = &mut *self.0.metadata.lock();
         cache.controller = node(response.controller_id);
-        if cache.brokers.is_empty() {
-            cache.any_broker = None;
+        if brokers.is_empty() {
             return Err(Error::transient(ErrorKind::Refused, "the cluster has no broker up yet"));
         }
-        Ok(response.topics.into_iter().map(TopicDescription::from_wire).collect())
+        if cache.controller.is_some() {
+            cache.departures.note(&cache.brokers, &brokers);
+            cache.brokers.clear();
+        }
+        cache.brokers.extend(brokers);
+        let described = response.topics.into_iter().map(|topic| {
+            match TopicDescription::from_wire(topic) {
+                Ok(mut topic) => {
+                    cache.epochs.merge(&mut topic);
+                    Ok(topic)
+                }
+                // The majority may have created it.
+                Err(error) if error.kind() == ErrorKind::NotFound && cache.lacks_majority() => {
+                    let message = format!("{error}, as far as the brokers in reach know");
+                    Err(Error::transient(ErrorKind::Refused, message))
+                }
+                Err(error) => Err(error),
+            }
+        });
+        Ok(described.collect())
     }
 
     /// One attempt at the present state of a topic.
@@ -245,11 +281,11 @@ impl Client {
         }
     }
 
-    fn address_of(&self, broker: NodeId) -> Option<Address> {
+    pub(super) fn address_of(&self, broker: NodeId) -> Option<Address> {
         self.0.metadata.lock().brokers.get(&broker).map(|broker| broker.address.clone())
     }
 
-    pub(super) fn broker_count(&self) -> usize {
+    pub(crate) fn broker_count(&self) -> usize {
         self.0.metadata.lock().brokers.len()
     }
 

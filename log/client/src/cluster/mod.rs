@@ -1,5 +1,8 @@
 //! The client's view of a cluster: connections, routes and retries.
 
+mod any_broker;
+mod departure;
+mod epochs;
 mod link;
 mod metadata;
 mod pool;
@@ -75,6 +78,6 @@ impl fmt::Debug for Client {
     }
 }
 
-fn address(host: &str, port: i32) -> Address {
+pub(crate) fn address(host: &str, port: i32) -> Address {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }.into()
 }

@@ -1,6 +1,6 @@
 //! Connections for short requests. Each carries one at a time, so that none waits behind another.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ use crate::Result;
 
 const MAX_POOLED_CONNECTIONS_PER_BROKER: usize = 8;
 
-pub(super) type Pools = Mutex<HashMap<Option<Address>, Arc<Pool>>>;
+/// Ordered, so that a dropped client closes its connections in the same order in every run.
+pub(super) type Pools = Mutex<BTreeMap<Option<Address>, Arc<Pool>>>;
 
 pub(super) struct Pool {
     permits: Semaphore,

@@ -10,9 +10,10 @@ use crate::{Error, ErrorKind, Result};
 
 /// Short, because Kafka briefly refuses a new transaction after every commit.
 const FIRST_BACKOFF: Duration = Duration::from_millis(2);
-const MAX_BACKOFF: Duration = Duration::from_millis(500);
+const MAX_BACKOFF: Duration = Duration::from_millis(250);
 /// One dead broker explains this much silence: the wait before a probe, and the probe.
 const LONGEST_ATTEMPT: Duration = CONNECT_TIMEOUT.saturating_mul(2).saturating_add(MAX_BACKOFF);
+const NO_MAJORITY: &str = "the cluster has no majority, so start or reconnect more of its voters";
 /// Fewer could be separate accidents during one long wait.
 const MIN_MISSES: u32 = 3;
 /// A lone broker's storage errors are retried only briefly, in case it was just shutting down.
@@ -68,6 +69,8 @@ impl Retry {
                 self.failing_since = Some(now);
             } else if now - since >= config.retry_timeout {
                 let consequence = format!("gave up after {:?}", config.retry_timeout);
+                let lacks_majority = client.0.metadata.lock().lacks_majority();
+                let error = if lacks_majority { error.context(NO_MAJORITY) } else { error };
                 return Err(error.leading_to(ErrorKind::TimedOut, consequence));
             }
         }

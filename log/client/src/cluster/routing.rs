@@ -13,11 +13,16 @@ use crate::error::check;
 use crate::{Error, ErrorKind, Result};
 
 /// Who can serve a request.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Target {
+    /// Any broker, or several at once.
     Any,
+    /// Any one broker, for a change that must not be made again later by a slower one.
+    AnyOne,
     Controller,
     Broker(NodeId),
+    /// That broker while it is up.
+    BrokerOrAny(NodeId),
     GroupCoordinator(Arc<str>),
     TransactionCoordinator(Arc<str>),
 }
@@ -32,10 +37,18 @@ impl Client {
     ) -> Result<T> {
         self.retry(|| async {
             let response = match target {
-                Target::Any => self.exchange_with_any(request.clone()).await,
-                _ => self.exchange(Some(self.locate(target).await?), request.clone()).await,
+                Target::Any => self.exchange_with_any(request.clone(), |_| true).await,
+                _ => self.exchange(self.locate(target).await?, request.clone()).await,
             };
-            response.and_then(&read).inspect_err(|error| _ = self.has_moved(target, error))
+            let error = match response.and_then(&read) {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+            self.has_moved(target, &error);
+            if *target == Target::Any && error.is_retriable() && error.code().is_some() {
+                self.seek_majority().await?;
+            }
+            Err(error)
         })
         .await
     }
@@ -46,11 +59,17 @@ impl Client {
         request: R,
         read: impl Fn(R::Response) -> Result<Vec<T>>,
     ) -> Result<Vec<T>> {
-        let mut all = Vec::new();
-        for broker in self.brokers().await? {
-            all.extend(self.request(&Target::Broker(broker.id), request.clone(), &read).await?);
-        }
-        Ok(all)
+        // All start again if one fails, since a broker already asked may have taken over from it.
+        self.retry(|| async {
+            self.fetch_metadata(Some(&[])).await?;
+            let brokers: Vec<_> = self.0.metadata.lock().brokers.values().cloned().collect();
+            let mut all = Vec::new();
+            for broker in brokers {
+                all.extend(read(self.exchange(Some(broker.address), request.clone()).await?)?);
+            }
+            Ok(all)
+        })
+        .await
     }
 
     /// Asks the leaders of `partitions`, with one request each, until all have an answer.
@@ -105,39 +124,40 @@ impl Client {
         (shares.into_iter().map(|(leader, share)| (leader, build(share))).collect(), errors)
     }
 
-    /// One attempt on the broker that last worked. A failure moves on to the next known broker,
-    /// and after the last of them back to the transport's own choice.
-    pub(super) async fn exchange_with_any<R: ApiRequest>(&self, request: R) -> Result<R::Response> {
-        let tried = self.0.metadata.lock().any_broker.clone();
-        let response = self.exchange(tried.clone(), request).await;
-        let mut cache = self.0.metadata.lock();
-        if response.is_err() && cache.any_broker == tried {
-            let addresses = cache.brokers.values().map(|broker| Some(broker.address.clone()));
-            cache.any_broker = addresses.filter(|address| *address > tried).min().flatten();
+    /// One attempt at finding where `target` is. `None` is the transport's choice.
+    pub(crate) async fn locate(&self, target: &Target) -> Result<Option<Address>> {
+        match target {
+            Target::GroupCoordinator(id) => return self.coordinator(target, id, 0).await.map(Some),
+            Target::TransactionCoordinator(id) => {
+                return self.coordinator(target, id, 1).await.map(Some);
+            }
+            _ => self.fetch_metadata(Some(&[])).await?,
+        };
+        let (controller, any_broker) = {
+            let cache = self.0.metadata.lock();
+            (cache.controller, cache.any_broker.clone())
+        };
+        match (target, controller) {
+            (Target::Broker(id), _) => self.address_of(*id).map(Some).ok_or_else(|| {
+                Error::new(
+                    ErrorKind::NotFound,
+                    format!("broker {id} is down or not in the cluster"),
+                )
+            }),
+            (Target::BrokerOrAny(id), _) => Ok(self.address_of(*id).or(any_broker)),
+            // Brokers forward to a controller that is not one of them.
+            (Target::Controller, Some(id)) => Ok(self.address_of(id).or(any_broker)),
+            (Target::Controller, None) => Err(Error::from_code(ErrorCode::NOT_CONTROLLER, None)),
+            _ => Ok(any_broker),
         }
-        response
     }
 
-    /// One attempt at finding where `target` is.
-    pub(crate) async fn locate(&self, target: &Target) -> Result<Address> {
-        let broker = match target {
-            Target::GroupCoordinator(group) => return self.coordinator(target, group, 0).await,
-            Target::TransactionCoordinator(id) => return self.coordinator(target, id, 1).await,
-            Target::Broker(id) => Some(*id),
-            Target::Any | Target::Controller => None,
-        };
-        self.fetch_metadata(Some(&[])).await?;
-        let cache = self.0.metadata.lock();
-        let found = match broker {
-            Some(id) => cache.brokers.get(&id),
-            // Brokers forward to a controller that is not one of them.
-            None => (cache.controller.and_then(|id| cache.brokers.get(&id)))
-                .or(cache.brokers.values().next()),
-        };
-        found.map(|found| found.address.clone()).ok_or_else(|| {
-            let message = format!("broker {} is not in the cluster", broker.unwrap_or_default());
-            Error::new(ErrorKind::NotFound, message)
-        })
+    /// Turns to a broker that is in touch with the controller, unless there is no choice.
+    async fn seek_majority(&self) -> Result<()> {
+        if self.broker_count() != 1 {
+            self.fetch_metadata(Some(&[])).await?;
+        }
+        Ok(())
     }
 
     async fn coordinator(&self, target: &Target, key: &str, key_type: i8) -> Result<Address> {
@@ -145,7 +165,8 @@ impl Client {
             return Ok(address.clone());
         }
         let request = FindCoordinatorRequest { key: key.into(), key_type, ..Default::default() };
-        let found = self.exchange_with_any(request).await?;
+        self.seek_majority().await?;
+        let found = self.exchange_with_any(request, |_| true).await?;
         let subject = format!("the coordinator of {key}");
         check(found.error_code, found.error_message.as_deref(), subject)?;
         let address = address(&found.host, found.port);
@@ -160,7 +181,13 @@ impl Client {
     /// Forgets where `target` is if `error` suggests that it has moved, and says whether it does.
     pub(crate) fn has_moved(&self, target: &Target, error: &Error) -> bool {
         let moved = error.code().is_none_or(|code| {
-            matches!(code, ErrorCode::NOT_COORDINATOR | ErrorCode::COORDINATOR_NOT_AVAILABLE)
+            matches!(
+                code,
+                ErrorCode::NOT_COORDINATOR
+                    | ErrorCode::COORDINATOR_NOT_AVAILABLE
+                    | ErrorCode::COORDINATOR_LOAD_IN_PROGRESS
+                    | ErrorCode::REQUEST_TIMED_OUT
+            )
         });
         if moved {
             self.0.metadata.lock().coordinators.remove(target);

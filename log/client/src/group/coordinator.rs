@@ -48,7 +48,7 @@ impl Coordinator {
         // Taken out, so that a request dropped halfway takes its connection with it.
         let mut link = match self.link.take() {
             Some(link) => link,
-            None => Link::open(&self.client, Some(self.client.locate(&self.target).await?)).await?,
+            None => Link::open(&self.client, self.client.locate(&self.target).await?).await?,
         };
         let response = link.call(request, wait).await?;
         self.link = Some(link);

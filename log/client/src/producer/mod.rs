@@ -23,6 +23,7 @@ use std::time::{Duration, SystemTime};
 use millstream_protocol::batch::BatchBuilder;
 use millstream_protocol::{Offset, PartitionId, TopicPartition};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 pub use config::ProducerConfig;
 pub use partitioner::partition_for_key;
@@ -69,7 +70,7 @@ struct Spread {
     partition_count: u32,
     /// The configured size of a batch, or less if the topic would refuse that.
     batch_bytes: usize,
-    learned_at: SystemTime,
+    learned_at: Instant,
     /// Picks the partition of records without a key.
     keyless_bytes: usize,
 }
@@ -100,7 +101,7 @@ impl Client {
 impl Producer {
     /// Queues one record, first waiting for room in the buffer.
     pub async fn send(&self, record: ProducerRecord<'_>) -> Result<Delivery> {
-        let now = SystemTime::now();
+        let now = Instant::now();
         let (partition, batch_bytes) = match self.place(&record, now) {
             Some(placed) => placed,
             None => Box::pin(self.describe_topic_and_place(&record, now)).await?,
@@ -108,7 +109,7 @@ impl Producer {
         let ProducerRecord { key, value, .. } = record;
         let headers = record.headers.iter().copied();
         let timestamp = record.timestamp.unwrap_or_else(|| {
-            now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+            SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
         });
         poll_fn(|cx| self.poll_ready(cx)).await?;
 
@@ -122,21 +123,17 @@ impl Producer {
     }
 
     /// Gives the record's partition and batch size, unless its topic needs describing first.
-    fn place(
-        &self,
-        record: &ProducerRecord<'_>,
-        now: SystemTime,
-    ) -> Option<(TopicPartition, usize)> {
+    fn place(&self, record: &ProducerRecord<'_>, now: Instant) -> Option<(TopicPartition, usize)> {
         let mut topics = self.0.topics.lock();
         let spread = topics.get_mut(record.topic)?;
-        let age = now.duration_since(spread.learned_at).unwrap_or_default();
+        let age = now - spread.learned_at;
         (age < MAX_SPREAD_AGE).then(|| (spread.place(record), spread.batch_bytes))
     }
 
     async fn describe_topic_and_place(
         &self,
         record: &ProducerRecord<'_>,
-        now: SystemTime,
+        now: Instant,
     ) -> Result<(TopicPartition, usize)> {
         let Shared { client, config, .. } = &*self.0.shared;
         let topic = Arc::from(record.topic);

@@ -23,7 +23,7 @@ use super::transaction::Step;
 use super::window::Window;
 use crate::cluster::{Address, Leader, Retry};
 use crate::error::check;
-use crate::{Error, ErrorKind, Result, wire};
+use crate::{Client, Error, ErrorKind, Result, wire};
 
 /// A request takes no more partitions once it has this much.
 const FULL_REQUEST_BYTES: usize = 4 << 20;
@@ -286,7 +286,7 @@ impl Sender {
 
     /// Applies the outcome of a partition's oldest batch in flight.
     fn settle(&mut self, state: &mut State, index: usize, outcome: Result<Offset>) {
-        let lane = &mut self.lanes[index];
+        let (lane, client) = (&mut self.lanes[index], &self.shared.client);
         let counts = lane.window.receive();
         match outcome {
             Ok(base_offset) if counts => {
@@ -294,12 +294,12 @@ impl Sender {
                 lane.retry = (!lane.window.is_empty()).then(Retry::new);
             }
             Err(error) if counts => {
-                lane.window.is_in_doubt |= may_have_been_appended(&error);
+                lane.window.is_in_doubt |= may_have_been_appended(client, &error);
                 return self.set_back(state, index, error);
             }
             ignored => {
                 let is_doubtful =
-                    ignored.map_or_else(|error| may_have_been_appended(&error), |_| true);
+                    ignored.map_or_else(|error| may_have_been_appended(client, &error), |_| true);
                 lane.window.is_in_doubt |= is_doubtful && !lane.window.is_empty();
             }
         }
@@ -384,15 +384,18 @@ fn base_offset(
     wire::offset(result.base_offset).ok_or_else(|| Error::unanswered("the batch's offset"))
 }
 
-fn may_have_been_appended(error: &Error) -> bool {
-    error.code().is_none_or(|code| {
-        matches!(
-            code,
-            ErrorCode::REQUEST_TIMED_OUT
-                | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND
-                | ErrorCode::NOT_LEADER_OR_FOLLOWER
-                | ErrorCode::NETWORK_EXCEPTION
-                | ErrorCode::UNKNOWN_SERVER_ERROR
-        )
-    })
+fn may_have_been_appended(client: &Client, error: &Error) -> bool {
+    // A follower may have copied the batch before the leader's disk failed.
+    let may_be_copied = error.kind() == ErrorKind::Storage && client.broker_count() > 1;
+    may_be_copied
+        || error.code().is_none_or(|code| {
+            matches!(
+                code,
+                ErrorCode::REQUEST_TIMED_OUT
+                    | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND
+                    | ErrorCode::NOT_LEADER_OR_FOLLOWER
+                    | ErrorCode::NETWORK_EXCEPTION
+                    | ErrorCode::UNKNOWN_SERVER_ERROR
+            )
+        })
 }

@@ -25,6 +25,11 @@ pub trait Transport: Send + Sync + 'static {
     /// on without it. Errors are retried, except `InvalidInput` and `PermissionDenied`.
     fn connect<'a>(&'a self, address: Option<&'a str>) -> BoxFuture<'a, io::Result<Connection>>;
 
+    /// Further addresses that lead to the cluster, for when `None` does not.
+    fn alternatives(&self) -> &[Arc<str>] {
+        &[]
+    }
+
     /// Names the cluster in errors such as "cannot reach ...".
     fn describe(&self) -> String;
 
@@ -37,6 +42,10 @@ pub trait Transport: Send + Sync + 'static {
 impl<T: Transport + ?Sized> Transport for Arc<T> {
     fn connect<'a>(&'a self, address: Option<&'a str>) -> BoxFuture<'a, io::Result<Connection>> {
         T::connect(self, address)
+    }
+
+    fn alternatives(&self) -> &[Arc<str>] {
+        T::alternatives(self)
     }
 
     fn describe(&self) -> String {

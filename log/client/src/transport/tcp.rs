@@ -1,9 +1,10 @@
 //! Brokers over plain TCP.
 
 use std::io;
+use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, select_ok};
+use futures::future::BoxFuture;
 use tokio::net::TcpStream;
 
 use super::{Connection, Transport, connection_over};
@@ -12,7 +13,7 @@ use crate::{Error, Result};
 /// Reaches a Millstream or Apache Kafka cluster over TCP.
 #[derive(Clone, Debug)]
 pub struct Tcp {
-    bootstrap: Vec<String>,
+    bootstrap: Vec<Arc<str>>,
 }
 
 impl Tcp {
@@ -20,7 +21,7 @@ impl Tcp {
     pub fn new(bootstrap: &str) -> Result<Self> {
         let parse = |address: &str| match address.rsplit_once(':') {
             Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => {
-                Ok(address.to_owned())
+                Ok(address.into())
             }
             _ => Err(Error::invalid(format_args!(
                 "{address:?} is not a broker's address; write host:port, such as localhost:9092"
@@ -40,12 +41,12 @@ async fn dial(address: &str) -> io::Result<Connection> {
 
 impl Transport for Tcp {
     fn connect<'a>(&'a self, address: Option<&'a str>) -> BoxFuture<'a, io::Result<Connection>> {
-        match address {
-            Some(address) => dial(address).boxed(),
-            None => select_ok(self.bootstrap.iter().map(|address| dial(address).boxed()))
-                .map(|first| first.map(|(connection, _)| connection))
-                .boxed(),
-        }
+        dial(address.unwrap_or(&self.bootstrap[0])).boxed()
+    }
+
+    // The client tries these itself, because a frozen broker still accepts connections.
+    fn alternatives(&self) -> &[Arc<str>] {
+        &self.bootstrap[1..]
     }
 
     fn describe(&self) -> String {

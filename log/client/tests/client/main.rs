@@ -26,4 +26,5 @@ mod failover;
 mod groups;
 mod outages;
 mod records;
+mod stragglers;
 mod transactions;
