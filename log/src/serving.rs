@@ -3,7 +3,7 @@
 use millstream_core::Error;
 
 use crate::Log;
-pub use crate::directory::Owner;
+pub use crate::directory::{Owner, recover_quorum};
 
 /// Creates a missing topic if the log lets writers do that, and says whether it did.
 pub async fn auto_create_topic(log: &Log, name: &str) -> Result<bool, Error> {

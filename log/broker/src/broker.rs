@@ -1,23 +1,27 @@
 //! The handle that opens, serves and stops a broker.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
+use futures::FutureExt;
 use futures::future::join_all;
 use millstream_cluster::Refusal;
 use millstream_cluster::config::{ConfigLevel, check_config};
-use millstream_protocol::ErrorCode;
+use millstream_protocol::{ErrorCode, NodeId};
 use millstream_storage::Disk;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 
 use crate::catalog::Catalog;
+use crate::control::{self, Control};
 use crate::host::Host;
 use crate::node::Node;
+use crate::peer::Server;
+use crate::quorum::{Identity, Quorum, note_clean_run};
 use crate::{
-    BrokerConfig, Connection, ConnectionInfo, Endpoint, Error, SessionId, maintenance, net,
+    BrokerConfig, Connection, ConnectionInfo, Endpoint, Error, SessionId, maintenance, net, replication,
 };
 
 /// A running broker. Clones share it.
@@ -33,11 +37,12 @@ struct Running {
     _crash_on_drop: CrashOnDrop,
 }
 
-struct CrashOnDrop(Arc<Host>);
+struct CrashOnDrop(Arc<Host>, Option<Arc<Quorum>>);
 
 impl Drop for CrashOnDrop {
     fn drop(&mut self) {
         self.0.tasks.stop();
+        self.1.as_ref().inspect(|quorum| quorum.stop());
         self.0.disk.fence();
     }
 }
@@ -47,6 +52,8 @@ impl Broker {
     ///
     /// This reads only the metadata. Partitions are recovered when they are first used, and the
     /// coordinators in the background, with their requests waiting for them.
+    ///
+    /// A node of a cluster waits here until it has joined, for which most voters must be running.
     pub async fn open(
         mut config: BrokerConfig,
         disk: Arc<dyn Disk>,
@@ -57,21 +64,62 @@ impl Broker {
                 .map_err(|it| Error::Config(it.message))?;
         }
         let host = Arc::new(Host::new(config, disk, dir.into()));
-        let _crash_on_drop = CrashOnDrop(host.clone());
-        let opener = host.clone();
-        let catalog = host.blocking(|| Catalog::open(opener)).await?;
-        let node = Arc::new(Node::new(host, catalog));
-
-        let background = node.clone();
-        node.tasks.spawn(async move {
-            let node = &*background;
-            tokio::join!(
-                node.groups.run_timers(),
-                node.transactions.run_timers(),
-                maintenance::run(node)
-            )
+        let mut crash_on_drop = CrashOnDrop(host.clone(), None);
+        let quorum = control::open_quorum(&host).await?;
+        crash_on_drop.1 = Some(quorum.clone());
+        let control = Control::new(host.clone(), quorum.clone());
+        let mut server = None;
+        if let Some(cluster) = &host.config.cluster {
+            server = Some(Server::start(control.clone(), cluster.network.clone()));
+            let chores = control.clone();
+            host.tasks.spawn(async move { chores.run_chores().await });
+            control.join(cluster).boxed().await?;
+        } else {
+            control::run_alone(&control).boxed().await?;
+        }
+        // Metadata from before its registration would have it lead what it led in an earlier run.
+        let state = quorum.applied();
+        control.own_epoch(&state)?;
+        let node = Arc::new(Node::new(host, Catalog::new(control, &state)));
+        spawn(&node, async |node| node.catalog.follow_quorum().await);
+        spawn(&node, async |node| {
+            let (groups, transactions) = (node.groups.run_timers(), node.transactions.run_timers());
+            tokio::join!(groups, transactions, node.catalog.keep_swept(), maintenance::run(&node));
         });
-        Ok(Self(Arc::new(Running { node, shutting_down: Default::default(), _crash_on_drop })))
+        let running = Running { node, shutting_down: Default::default(), _crash_on_drop: crash_on_drop };
+        let broker = Self(Arc::new(running));
+        if let Some(server) = server {
+            broker.take_part(&server).await?;
+        }
+        Ok(broker)
+    }
+
+    /// The node that the log in `dir` belongs to, if it has been begun and can be read.
+    pub fn stored_node_id(disk: &dyn Disk, dir: &Path) -> Option<NodeId> {
+        Some(Identity::load(disk, dir).ok()??.node)
+    }
+
+    /// Begins the work of a node of a cluster, and waits until the controller trusts it with any.
+    async fn take_part(&self, server: &Server) -> Result<(), Error> {
+        let node = &self.0.node;
+        server.serve_partitions(node.clone());
+        // Replicas may have moved away while it was down.
+        node.sweep_is_due.notify_one();
+        spawn(node, async |node| node.catalog.control.send_heartbeats(&node.catalog).await);
+        spawn(node, async |node| replication::run(&node).await);
+        tokio::select! {
+            biased;
+            error = self.failed() => Err(error),
+            _ = node.catalog.until(|view| view.metadata.is_active(node.config.node_id)) => Ok(()),
+        }
+    }
+
+    /// Waits until its cluster no longer accepts it, as when another process has taken its id.
+    /// It then serves nothing, and should be shut down.
+    pub async fn failed(&self) -> Error {
+        let mut failure = self.0.node.failure.subscribe();
+        let failure = failure.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+        failure.map_or(Error::Stopped, Error::Refused)
     }
 
     /// Connects in process: requests and fetched bytes pass without being encoded or copied.
@@ -138,8 +186,8 @@ impl Broker {
         done.ok().flatten().ok_or(Error::Stopped)?.map_err(Error::Coordinator)
     }
 
-    /// Answers the requests that it has read and closes every connection, does some of the
-    /// maintenance that is due, and syncs and checkpoints every open partition.
+    /// Hands what it leads to other nodes, answers the requests that it has read and closes every
+    /// connection, does some of the maintenance that is due, and syncs and checkpoints every open partition.
     ///
     /// Afterwards the broker never touches its directory again.
     pub async fn shutdown(&self) -> Result<(), Error> {
@@ -148,25 +196,44 @@ impl Broker {
         if node.tasks.is_stopped() {
             return Ok(());
         }
+        let control = &node.catalog.control;
+        control.leave(&node.catalog).boxed().await;
         let patience = node.config.network.drain_timeout;
         if tokio::time::timeout(patience, node.tasks.drain()).await.is_err() {
             tracing::warn!("closing connections that have not finished within {patience:?}");
         }
         node.tasks.stop();
+        control.quorum.stop();
         node.tasks.join().await;
         maintenance::before_shutdown(node).await;
 
         let stopped = Refusal::new(ErrorCode::NOT_LEADER_OR_FOLLOWER, Error::Stopped.to_string());
         let view = node.catalog.view();
+        let has_failed = view.partitions().any(|partition| partition.unreported_fault().is_some());
         let closed =
             join_all(view.partitions().map(|partition| partition.close(stopped.clone()))).await;
-        let disk = node.disk.clone();
-        node.blocking(move || disk.fence()).await;
+        let is_clean = !has_failed && closed.iter().all(Result::is_ok);
+        let host = node.host.clone();
+        let fenced = node.blocking(move || {
+            // Without this note the next run counts as following a crash, which is always safe.
+            if is_clean && !host.is_alone() && let Err(error) = note_clean_run(&host) {
+                tracing::warn!("cannot note that the shutdown was clean: {error}");
+            }
+            host.disk.fence();
+        });
+        fenced.await;
         closed
             .into_iter()
             .collect::<Result<(), _>>()
             .map_err(|refusal| Error::storage(node, refusal))
     }
+}
+
+fn spawn<F>(node: &Arc<Node>, work: impl FnOnce(Arc<Node>) -> F)
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    node.tasks.spawn(work(node.clone()));
 }
 
 impl fmt::Debug for Broker {

@@ -1,13 +1,15 @@
 //! The settings that a broker starts with.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use millstream_cluster::Limits;
+use millstream_cluster::{Endpoint, Limits};
 use millstream_cluster::config::ConfigMap;
 use millstream_protocol::NodeId;
 use millstream_storage::LogConfig;
 
-use crate::Clock;
+use crate::{Clock, Network};
 
 const MIB: usize = 1 << 20;
 const SEVEN_DAYS: Duration = Duration::from_hours(7 * 24);
@@ -19,6 +21,10 @@ pub struct BrokerConfig {
     pub node_id: NodeId,
     /// This node's failure domain.
     pub rack: Option<String>,
+    /// How it finds the other nodes. Without this it runs alone.
+    pub cluster: Option<ClusterConfig>,
+    /// When other nodes are given up on.
+    pub replication: ReplicationConfig,
     /// Broker-wide configs under Kafka's names, such as `auto.create.topics.enable` and
     /// `log.retention.ms`. Values set at run time override them.
     pub defaults: ConfigMap,
@@ -54,6 +60,32 @@ pub struct BrokerConfig {
     pub transactions: TransactionConfig,
     /// The source of time.
     pub clock: Clock,
+    /// Makes a run repeatable on a single-threaded runtime: disk work takes a random time instead
+    /// of a thread, and all randomness comes from `fastrand`'s seed for that thread.
+    pub is_simulated: bool,
+}
+
+/// A node's place in a cluster.
+#[derive(Clone, Debug)]
+pub struct ClusterConfig {
+    /// The voters' addresses for other nodes. A new cluster forms once all of them are running. A
+    /// node that is not among them joins as a broker only.
+    pub voters: BTreeMap<NodeId, String>,
+    /// Where other nodes reach this one.
+    pub address: String,
+    /// Where clients reach this one, by listener name.
+    pub listeners: BTreeMap<String, Endpoint>,
+    /// The connections to and from other nodes.
+    pub network: Arc<dyn Network>,
+}
+
+/// When other nodes are given up on.
+#[derive(Clone, Copy, Debug)]
+pub struct ReplicationConfig {
+    /// How long a node may miss heartbeats before it is fenced. Default 3 seconds.
+    pub session_timeout: Duration,
+    /// How long a follower may lack a record and stay in sync. Default 10 seconds.
+    pub max_lag: Duration,
 }
 
 /// Limits on connections.
@@ -116,6 +148,11 @@ impl Default for BrokerConfig {
         Self {
             node_id: NodeId(1),
             rack: None,
+            cluster: None,
+            replication: ReplicationConfig {
+                session_timeout: Duration::from_secs(3),
+                max_lag: Duration::from_secs(10),
+            },
             defaults: ConfigMap::new(),
             limits: Limits::default(),
             internal_partitions: 4,
@@ -132,6 +169,7 @@ impl Default for BrokerConfig {
             groups: GroupConfig::default(),
             transactions: TransactionConfig::default(),
             clock: Clock::system(),
+            is_simulated: false,
         }
     }
 }

@@ -13,6 +13,7 @@ use tokio::task::coop;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::ConnectionInfo;
+use crate::api::produce::FirstBatches;
 use crate::api::{self, Caller};
 use crate::node::Node;
 
@@ -33,12 +34,13 @@ struct Shared {
     /// Shared by the produces that are not answered yet.
     unanswered: RwLock<()>,
     is_closed: AtomicBool,
+    first_batches: FirstBatches,
 }
 
 impl Connection {
     pub(crate) fn new(node: Arc<Node>, info: ConnectionInfo) -> Self {
-        let (turn, unanswered, is_closed) = Default::default();
-        Self(Arc::new(Shared { node, info, turn, unanswered, is_closed }))
+        let (turn, unanswered, is_closed, first_batches) = Default::default();
+        Self(Arc::new(Shared { node, info, turn, unanswered, is_closed, first_batches }))
     }
 }
 
@@ -105,7 +107,7 @@ impl Shared {
         match request {
             Request::Produce(request) => {
                 let _unanswered = self.unanswered.read().await;
-                let appended = api::produce::append(&caller, request).await?;
+                let appended = api::produce::append(&caller, &self.first_batches, request).await?;
                 drop(turn);
                 Ok(appended.acknowledge().await.map(Response::from))
             }

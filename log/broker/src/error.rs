@@ -29,18 +29,33 @@ pub enum Error {
     },
     /// The directory was made under another node id.
     #[error(
-        "{} belongs to node {}, not node {configured}; use that id or another directory",
-        dir.display(),
-        found.iter().map(NodeId::to_string).collect::<Vec<_>>().join(" or ")
+        "{} belongs to node {found}, not node {configured}; use that id or another directory",
+        dir.display()
     )]
     OtherNode {
         /// The data directory.
         dir: PathBuf,
-        /// The nodes that its metadata knows.
-        found: Vec<NodeId>,
+        /// The node that made it.
+        found: NodeId,
         /// The id that the broker was given.
         configured: NodeId,
     },
+    /// The directory is that of one node of a cluster, and was opened alone.
+    #[error(
+        "{} is part of a cluster of nodes {}; serve it with that cluster's --peers, or if most \
+         of them are lost for good, see `millstream cluster recover`",
+        dir.display(),
+        millstream_cluster::node_list(nodes)
+    )]
+    ClusterMember {
+        /// The data directory.
+        dir: PathBuf,
+        /// The nodes that its metadata knows.
+        nodes: Vec<NodeId>,
+    },
+    /// The cluster does not accept this node, or no longer does.
+    #[error("{0}")]
+    Refused(String),
     /// A coordinator could not read or store its state.
     #[error(
         "groups and transactions are unavailable ({0}); check that the disk works and has space"

@@ -26,12 +26,14 @@
 //! # }
 //! ```
 
+mod agenda;
 mod api;
 mod broker;
 mod catalog;
 mod clock;
 mod config;
 mod connection;
+mod control;
 mod coordinator;
 mod error;
 mod fenced_disk;
@@ -42,6 +44,9 @@ mod net;
 mod node;
 mod partition;
 mod pattern;
+mod peer;
+mod quorum;
+mod replication;
 mod session;
 mod tasks;
 mod transaction;
@@ -49,9 +54,10 @@ mod unsent;
 
 pub use broker::Broker;
 pub use clock::Clock;
-pub use config::{BrokerConfig, GroupConfig, NetworkConfig, TransactionConfig};
+pub use config::{BrokerConfig, ClusterConfig, GroupConfig, NetworkConfig, ReplicationConfig, TransactionConfig};
 pub use connection::Connection;
+pub use control::{Recovery, recover_quorum};
 pub use error::Error;
-pub use millstream_cluster::Limits;
-pub use net::Endpoint;
+pub use millstream_cluster::{Endpoint, Limits};
+pub use peer::{Network, PeerStream, TcpNetwork};
 pub use session::{ConnectionInfo, SessionId};

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::{duration, millis};
 use crate::node::Node;
-use crate::partition::Partition;
+use crate::partition::{Partition, Role};
 use crate::transaction::Transactions;
 
 const SCHEDULE_FILE: &str = "maintenance";
@@ -59,7 +59,7 @@ pub(crate) async fn run(node: &Node) {
 async fn apply_retention_regularly(node: &Node) -> Infallible {
     loop {
         tokio::time::sleep(node.config.maintenance_interval).await;
-        for partition in node.catalog.view().partitions() {
+        for partition in node.catalog.view().replicas() {
             if let Err(refusal) = partition.apply_retention().await {
                 tracing::warn!("retention of {} failed: {refusal}", partition.name);
             }
@@ -84,7 +84,7 @@ pub(crate) async fn before_shutdown(node: &Node) {
 async fn tidy_internal_topics(node: &Node) {
     let view = node.catalog.view();
     for topic in [OFFSETS_TOPIC, TRANSACTIONS_TOPIC] {
-        for partition in view.partitions_of(topic) {
+        for partition in view.partitions_of(topic).iter().filter(|it| it.settings().role != Role::None) {
             tidy(partition, i64::MAX).await;
         }
     }
@@ -131,7 +131,7 @@ impl Schedule {
         let view = node.catalog.view();
         let steady_ms = || node.config.clock.now().steady_ms;
         let (resume_after, mut saved_at) = (self.done_through, steady_ms());
-        for partition in view.partitions().filter(|partition| Some(partition.key) > resume_after) {
+        for partition in view.replicas().filter(|partition| Some(partition.key) > resume_after) {
             if tidy(partition, deadline).await || self.attempts >= MAX_BUDGET_DOUBLINGS {
                 (self.done_through, self.attempts) = (Some(partition.key), 0);
             } else {
@@ -146,12 +146,15 @@ impl Schedule {
                 self.save(node).await;
             }
         }
-        node.catalog.sweep_deleted_topics().await;
-        // The view is taken with the shard held, so it has every topic that an offset names.
-        node.groups
-            .expire(|groups, out| groups.expire_offsets(&node.catalog.view().metadata, out))
-            .await;
-        node.transactions.shards.expire(Transactions::expire_ids).await;
+        node.catalog.sweep().await;
+        // After the broker has left its cluster, it leads nothing.
+        if node.is_alone() || !node.tasks.is_stopped() && node.catalog.sync().await.is_ok() {
+            // The view is taken with the shard held, so it has every topic that an offset names.
+            node.groups
+                .expire(|groups, out| groups.expire_offsets(&node.catalog.view().metadata, out))
+                .await;
+            node.transactions.shards.expire(Transactions::expire_ids).await;
+        }
         *self = Self { last_round_ended_ms: node.wall_ms(), ..Self::default() };
         self.save(node).await;
     }

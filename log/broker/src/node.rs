@@ -2,8 +2,10 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use millstream_cluster::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use millstream_cluster::{Endpoint, Metadata, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use millstream_protocol::NodeId;
 use millstream_storage::Disk;
 
 use crate::ConnectionInfo;
@@ -12,6 +14,7 @@ use crate::coordinator::Coordinator;
 use crate::group::Groups;
 use crate::host::Host;
 use crate::net::Listeners;
+use crate::replication::Throttle;
 use crate::transaction::TransactionCoordinator;
 
 pub(crate) struct Node {
@@ -20,32 +23,43 @@ pub(crate) struct Node {
     pub groups: Arc<Coordinator<Groups>>,
     pub transactions: TransactionCoordinator,
     pub listeners: Listeners,
+    /// Paces what all followers together are sent while they catch up.
+    pub throttle: Throttle,
+    feeds_begun: AtomicU64,
 }
 
 impl Node {
     pub(crate) fn new(host: Arc<Host>, catalog: Catalog) -> Self {
-        let (config, view, catalog) = (&host.config, catalog.view(), Arc::new(catalog));
-        let groups = Arc::new(Coordinator::new(
-            view.partitions_of(OFFSETS_TOPIC),
-            config.groups,
-            config.clock,
-        ));
-        let shards = Coordinator::new(
-            view.partitions_of(TRANSACTIONS_TOPIC),
-            config.transactions,
-            config.clock,
-        );
+        let (config, catalog) = (&host.config, Arc::new(catalog));
+        let groups = Arc::new(Coordinator::new(&catalog, OFFSETS_TOPIC, config.groups, config.clock));
+        let shards = Coordinator::new(&catalog, TRANSACTIONS_TOPIC, config.transactions, config.clock);
         let transactions = TransactionCoordinator::new(shards, catalog.clone(), groups.clone());
         // Connections that took every descriptor would fail other clients' reads and writes.
         let listeners =
             Listeners::new(config.network.max_connections.min(host.disk.spare_descriptors()));
-        Self { host, catalog, groups, transactions, listeners }
+        for (name, endpoint) in config.cluster.iter().flat_map(|cluster| &cluster.listeners) {
+            listeners.advertise(name.as_str().into(), endpoint.clone());
+        }
+        let (throttle, feeds_begun) = Default::default();
+        Self { host, catalog, groups, transactions, listeners, throttle, feeds_begun }
     }
 
-    /// This node's id, host and port, as the client on `connection` must use them.
-    pub(crate) fn address_for(&self, connection: &ConnectionInfo) -> (i32, String, i32) {
-        let endpoint = self.listeners.endpoint(&connection.listener);
-        (self.config.node_id.0 as i32, endpoint.host, endpoint.port.into())
+    pub(crate) fn next_feed_serial(&self) -> u64 {
+        self.feeds_begun.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Where the client on `connection` reaches node `id`: at its listener of the same name.
+    pub(crate) fn endpoint_of(
+        &self,
+        id: NodeId,
+        metadata: &Metadata,
+        connection: &ConnectionInfo,
+    ) -> Option<Endpoint> {
+        if id == self.config.node_id {
+            return Some(self.listeners.endpoint(&connection.listener));
+        }
+        let listeners = &metadata.node(id)?.profile.listeners;
+        listeners.get(&*connection.listener).or(listeners.values().next()).cloned()
     }
 }
 

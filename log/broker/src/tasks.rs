@@ -1,14 +1,20 @@
 //! The broker's background work, which all stops together.
 
+use std::time::Duration;
+
 use futures::FutureExt;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+const SIMULATED_CALLS_PER_STALL: u32 = 200;
+const MAX_SIMULATED_STALL_MS: u64 = 400;
+
 #[derive(Clone)]
 pub(crate) struct Tasks {
     runtime: Handle,
+    is_simulated: bool,
     stopped: CancellationToken,
     running: TaskTracker,
     draining: CancellationToken,
@@ -16,8 +22,9 @@ pub(crate) struct Tasks {
 }
 
 impl Tasks {
-    pub(crate) fn on_current_runtime() -> Self {
+    pub(crate) fn on_current_runtime(is_simulated: bool) -> Self {
         Self {
+            is_simulated,
             runtime: Handle::current(),
             stopped: CancellationToken::new(),
             running: TaskTracker::new(),
@@ -47,7 +54,12 @@ impl Tasks {
         &self,
         work: impl FnOnce() -> R + Send + 'static,
     ) -> JoinHandle<R> {
-        self.runtime.spawn_blocking(work)
+        if !self.is_simulated {
+            return self.runtime.spawn_blocking(work);
+        }
+        let is_stalled = fastrand::u32(..SIMULATED_CALLS_PER_STALL) == 0;
+        let delay_ms = fastrand::u64(..=if is_stalled { MAX_SIMULATED_STALL_MS } else { 3 });
+        self.runtime.spawn(tokio::time::sleep(Duration::from_millis(delay_ms)).map(|()| work()))
     }
 
     pub(crate) fn poll_once<F: Future + Unpin>(&self, work: &mut F) -> Option<F::Output> {

@@ -1,48 +1,13 @@
 //! What the cluster knows about itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use millstream_protocol::{LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
-use serde::{Deserialize, Serialize};
+use millstream_protocol::{NodeId, PartitionId, ProducerId, TopicId};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::config::{ConfigLayers, ConfigMap};
-use crate::{ClusterId, ConfigScope, MetadataRecord};
-
-/// One partition of one incarnation of a topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct PartitionKey {
-    /// The topic's id.
-    pub topic: TopicId,
-    /// The partition's number.
-    pub partition: PartitionId,
-}
-
-/// A broker's registration.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Node {
-    /// Its id.
-    pub id: NodeId,
-    /// Counts its registrations.
-    pub epoch: u64,
-    /// Its failure domain.
-    pub rack: Option<String>,
-}
-
-/// Where a partition lives and who leads it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PartitionState {
-    /// The nodes that hold a copy, the preferred leader first.
-    pub replicas: Vec<NodeId>,
-    /// The replicas that hold everything committed.
-    pub in_sync_replicas: Vec<NodeId>,
-    /// The replica that takes writes, if any.
-    pub leader: Option<NodeId>,
-    /// Counts the changes of leader.
-    pub leader_epoch: LeaderEpoch,
-    /// Counts every change of this state.
-    pub partition_epoch: u32,
-}
+use crate::{Change, ClusterId, ConfigScope, MetadataRecord, Node, PartitionKey, PartitionState};
 
 /// A topic, its partitions and its own configs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,8 +33,11 @@ impl Topic {
 /// The cluster's metadata. Clones share their topics.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Metadata {
+    version: u64,
     cluster_id: Option<ClusterId>,
     nodes: BTreeMap<NodeId, Node>,
+    /// Every set of voters that the cluster has had, the present one last.
+    voter_lists: Vec<BTreeSet<NodeId>>,
     topics: BTreeMap<TopicId, Arc<Topic>>,
     topic_ids: BTreeMap<Arc<str>, TopicId>,
     partition_count: usize,
@@ -79,6 +47,21 @@ pub struct Metadata {
 }
 
 impl Metadata {
+    /// Applies a change if it was decided on exactly this version, and says whether it was.
+    pub fn commit(&mut self, change: Change) -> bool {
+        let is_current = change.base == self.version;
+        if is_current {
+            change.records.into_iter().for_each(|record| self.apply(record));
+            self.version += 1;
+        }
+        is_current
+    }
+
+    /// Leaps over versions that a lost quorum may have used.
+    pub fn skip_versions(&mut self, count: u64) {
+        self.version += count;
+    }
+
     /// Applies one record.
     ///
     /// A record about a topic that no longer exists changes nothing.
@@ -109,6 +92,14 @@ impl Metadata {
             }
             MetadataRecord::Config { scope, name, value } => self.set_config(scope, name, value),
             MetadataRecord::NextProducerId(id) => self.next_producer_id = id,
+            MetadataRecord::RemoveNode(id) => {
+                self.nodes.remove(&id);
+                self.node_configs.remove(&id);
+            }
+            MetadataRecord::Voters(voters) => {
+                self.voter_lists.retain(|earlier| *earlier != voters);
+                self.voter_lists.push(voters);
+            }
         }
     }
 
@@ -128,11 +119,12 @@ impl Metadata {
     }
 
     /// Records that rebuild this metadata from nothing.
-    pub fn snapshot(&self) -> Vec<MetadataRecord> {
+    fn snapshot(&self) -> Vec<MetadataRecord> {
         let mut records: Vec<_> =
             self.cluster_id.map(MetadataRecord::Cluster).into_iter().collect();
         records.push(MetadataRecord::NextProducerId(self.next_producer_id));
         records.extend(self.nodes.values().cloned().map(MetadataRecord::Node));
+        records.extend(self.voter_lists.iter().cloned().map(MetadataRecord::Voters));
         records.extend(config_records(ConfigScope::Cluster, &self.cluster_configs));
         for (&id, configs) in &self.node_configs {
             records.extend(config_records(ConfigScope::Node(id), configs));
@@ -148,6 +140,11 @@ impl Metadata {
         records
     }
 
+    /// Counts the changes that have been committed.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
     /// `None` until the cluster has been begun.
     pub fn cluster_id(&self) -> Option<ClusterId> {
         self.cluster_id
@@ -161,6 +158,31 @@ impl Metadata {
     /// The registration of node `id`.
     pub fn node(&self, id: NodeId) -> Option<&Node> {
         self.nodes.get(&id)
+    }
+
+    /// Whether node `id` may lead and be in sync.
+    pub fn is_active(&self, id: NodeId) -> bool {
+        self.node(id).is_some_and(Node::is_active)
+    }
+
+    /// The nodes that are meant to vote. The quorum follows as they become able to.
+    pub fn voters(&self) -> BTreeSet<NodeId> {
+        self.voter_lists.last().cloned().unwrap_or_default()
+    }
+
+    /// Whether the cluster has ever had exactly these voters.
+    pub fn has_had_voters(&self, voters: &BTreeSet<NodeId>) -> bool {
+        self.voter_lists.contains(voters)
+    }
+
+    /// The state of one partition.
+    pub fn partition(&self, key: PartitionKey) -> Option<&PartitionState> {
+        self.topics.get(&key.topic)?.partitions.get(key.partition.0 as usize)
+    }
+
+    /// The state of every partition.
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionKey, &PartitionState)> {
+        self.topics.values().flat_map(|topic| topic.keyed_partitions())
     }
 
     /// Every topic, by name.
@@ -204,7 +226,31 @@ impl Metadata {
             node: self.node_configs.get(&node),
             cluster: Some(&self.cluster_configs),
             startup: Some(startup),
+            copies: self.open_nodes().count(),
         }
+    }
+
+    /// The nodes that take new replicas, which is all that are not being drained.
+    pub(crate) fn open_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes().filter(|node| {
+            let node = self.node_configs.get(&node.id);
+            ConfigLayers { node, ..ConfigLayers::default() }.get("placement.enable")
+        })
+    }
+}
+
+impl Serialize for Metadata {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.version, self.snapshot()).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Metadata {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (version, records) = <(u64, Vec<MetadataRecord>)>::deserialize(deserializer)?;
+        let mut metadata = Self { version, ..Self::default() };
+        records.into_iter().for_each(|record| metadata.apply(record));
+        Ok(metadata)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The records that change metadata. They are stored: see [`crate::versioned`] before editing.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use millstream_protocol::{NodeId, ProducerId, TopicId};
@@ -23,7 +24,7 @@ pub enum ConfigScope {
     Topic(TopicId),
 }
 
-/// One change of metadata. The records of one command are stored and applied together.
+/// One change of metadata.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MetadataRecord {
     /// Begins a cluster.
@@ -52,4 +53,19 @@ pub enum MetadataRecord {
     },
     /// Marks every producer id below this one as handed out.
     NextProducerId(ProducerId),
+    /// Forgets a node and its configs.
+    RemoveNode(NodeId),
+    /// Sets the nodes that are meant to vote.
+    Voters(BTreeSet<NodeId>),
+}
+
+/// The records of one command, which take effect only on the metadata that they were decided on.
+///
+/// So a change that arrives late, twice, or from a deposed controller does nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    /// The [version](crate::Metadata::version) that it was decided on.
+    pub base: u64,
+    /// What it does.
+    pub records: Vec<MetadataRecord>,
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// An error code as it travels. Codes this version does not know are kept as they are.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct ErrorCode(pub i16);
 
 impl ErrorCode {

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use millstream_broker::BrokerConfig;
+use millstream_broker::{Broker, BrokerConfig};
 use millstream_core::{Error, ErrorKind};
 use millstream_storage::{OsDisk, replace_file};
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,9 @@ type Defaults = BTreeMap<String, String>;
 #[derive(Deserialize, PartialEq, Serialize)]
 struct Marker {
     format_version: u32,
+    /// Its owner is a node of a cluster, which other processes reach by its address.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    clustered: bool,
     #[serde(default, skip_serializing_if = "Defaults::is_empty")]
     defaults: Defaults,
     expiry: Option<Expiry>,
@@ -57,7 +60,8 @@ impl Marker {
     fn of(config: &BrokerConfig) -> Self {
         let built_in = Expiry::of(&BrokerConfig::default());
         let expiry = Some(Expiry::of(config)).filter(|expiry| *expiry != built_in);
-        Self { format_version: FORMAT_VERSION, defaults: config.defaults.clone(), expiry }
+        let (clustered, defaults) = (config.cluster.is_some(), config.defaults.clone());
+        Self { format_version: FORMAT_VERSION, clustered, defaults, expiry }
     }
 
     fn into_config(self) -> BrokerConfig {
@@ -119,7 +123,21 @@ fn first_stranger(path: &Path) -> io::Result<Option<String>> {
 /// The built-in settings, but for those that `directory` keeps from when it was last served.
 pub(super) fn served_config(directory: &Path) -> Result<BrokerConfig, Error> {
     let gone = || format!("the log at {} has been removed", directory.display());
-    Ok(read(directory)?.ok_or_else(|| Error::new(ErrorKind::Invalid, gone()))?.into_config())
+    let config = read(directory)?.ok_or_else(|| Error::new(ErrorKind::Invalid, gone()))?.into_config();
+    let node_id = Broker::stored_node_id(&OsDisk::new(), directory).unwrap_or(config.node_id);
+    Ok(BrokerConfig { node_id, ..config })
+}
+
+/// Refuses a directory whose owner has only some of the log, and so takes no attachments.
+pub(super) fn check_attachable(directory: &Path) -> Result<(), Error> {
+    if read(directory)?.is_some_and(|marker| marker.clustered) {
+        let problem = format!(
+            "{} is served as one node of a cluster: give the cluster's HOST:PORT instead",
+            directory.display()
+        );
+        return Err(Error::new(ErrorKind::Invalid, problem));
+    }
+    Ok(())
 }
 
 /// Records the settings of the server that holds the lock of `directory`.

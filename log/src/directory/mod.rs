@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use millstream_broker::{Connection, ConnectionInfo, SessionId};
 use millstream_core::{Error, ErrorKind};
-pub use owner::Owner;
+pub use owner::{Owner, recover_quorum};
 pub(crate) use owner::from_broker;
 use sessions::Session;
 use tokio::net::UnixStream;
@@ -78,6 +78,7 @@ impl Directory {
                 Ok(stream) => return Ok(Link::Attached(stream)),
                 Err(error) if socket::is_between_owners(&error) => {
                     tokio::time::sleep(RETRY_DELAY).await;
+                    marker::check_attachable(&self.path)?;
                 }
                 Err(error) => {
                     let problem = format!("cannot attach to {}: {error}", self.describe());

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use millstream_broker::{Broker, BrokerConfig, ConnectionInfo, SessionId};
+use millstream_broker::{Broker, BrokerConfig, ConnectionInfo, Recovery, SessionId};
 use millstream_core::{Error, ErrorKind};
 use millstream_storage::OsDisk;
 use tokio::net::{UnixListener, UnixStream};
@@ -47,17 +47,8 @@ impl Owner {
     /// The directory keeps the topic defaults and expiry times, for when it is opened embedded.
     pub async fn open(path: &Path, config: BrokerConfig) -> Result<Self, Error> {
         let directory = marker::prepare(path, IfMissing::Create)?;
-        let deadline = Instant::now() + MAX_LOCK_WAIT;
-        while Instant::now() < deadline {
-            if let Some(lock) = lock::try_own(&directory).map_err(failed("lock", &directory))? {
-                marker::set_served_config(&directory, &config)?;
-                return Self::start(&directory, lock, config, None).await;
-            }
-            sleep(RETRY_DELAY).await;
-        }
-        let (shown, owner) = (directory.display(), lock::describe_owner(&directory));
-        let problem = format!("the log at {shown} is in use by {owner}: stop that process first");
-        Err(Error::new(ErrorKind::Unavailable, problem))
+        let lock = lock_alone(&directory).await?;
+        Self::start(&directory, lock, config, None).await
     }
 
     /// Recovers the log, ends the sessions of dead processes, and then lets others attach.
@@ -67,9 +58,14 @@ impl Owner {
         config: BrokerConfig,
         own_session: Option<SessionId>,
     ) -> Result<Self, Error> {
+        marker::set_served_config(directory, &config)?;
+        let is_clustered = config.cluster.is_some();
         let broker = Broker::open(config, Arc::new(OsDisk::new()), directory).await;
         let broker = broker.map_err(from_broker)?;
         let tenure = Arc::new(Tenure { directory: directory.into(), broker, _lock: lock });
+        if is_clustered {
+            return Ok(Self { background: JoinSet::new(), tenure });
+        }
         let watch = Arc::new(SessionWatch::start(directory, &tenure.broker, own_session).await);
 
         let mut background = JoinSet::new();
@@ -98,9 +94,30 @@ impl Owner {
     }
 }
 
+async fn lock_alone(directory: &Path) -> Result<FileLock, Error> {
+    let deadline = Instant::now() + MAX_LOCK_WAIT;
+    while Instant::now() < deadline {
+        if let Some(lock) = lock::try_own(directory).map_err(failed("lock", directory))? {
+            return Ok(lock);
+        }
+        sleep(RETRY_DELAY).await;
+    }
+    let (shown, owner) = (directory.display(), lock::describe_owner(directory));
+    let problem = format!("the log at {shown} is in use by {owner}: stop that process first");
+    Err(Error::new(ErrorKind::Unavailable, problem))
+}
+
+/// Makes the stopped node at `path` the only voter of its cluster, unless it is a `dry_run`.
+pub async fn recover_quorum(path: &Path, dry_run: bool) -> Result<Recovery, Error> {
+    let directory = marker::prepare(path, IfMissing::Refuse)?;
+    let _lock = lock_alone(&directory).await?;
+    let (config, disk) = (marker::served_config(&directory)?, Arc::new(OsDisk::new()));
+    millstream_broker::recover_quorum(config, disk, directory, dry_run).await.map_err(from_broker)
+}
+
 pub(crate) fn from_broker(error: millstream_broker::Error) -> Error {
-    use millstream_broker::Error::{Config, OtherNode};
-    let is_invalid = matches!(error, Config(_) | OtherNode { .. });
+    use millstream_broker::Error::{ClusterMember, Config, OtherNode, Refused};
+    let is_invalid = matches!(error, ClusterMember { .. } | Config(_) | OtherNode { .. } | Refused(_));
     Error::new(if is_invalid { ErrorKind::Invalid } else { ErrorKind::Io }, error)
 }
 

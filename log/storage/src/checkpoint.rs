@@ -20,6 +20,13 @@ pub(crate) struct History {
     pub(crate) epochs: Epochs,
 }
 
+impl History {
+    /// The base offsets of the batches from which a new replica would learn all this.
+    pub(crate) fn defining_batches(&self) -> impl Iterator<Item = Offset> {
+        self.producers.defining_batches().chain(self.epochs.boundaries())
+    }
+}
+
 impl Framed for History {
     const KIND: &'static [u8; 8] = b"MILLHIST";
 }

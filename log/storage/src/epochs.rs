@@ -33,6 +33,11 @@ impl Epochs {
         Some((found, self.0.get(next).map_or(log_end, |(_, start)| *start)))
     }
 
+    /// The offsets at which one epoch gives way to the next.
+    pub(crate) fn boundaries(&self) -> impl Iterator<Item = Offset> {
+        self.0.iter().skip(1).map(|(_, start)| *start)
+    }
+
     /// Forgets the epochs that ended at or before `offset`.
     pub(crate) fn trim(&mut self, offset: Offset) {
         self.0.drain(..self.position_of(offset).unwrap_or(0));

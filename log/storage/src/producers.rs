@@ -40,6 +40,8 @@ pub struct ActiveProducer {
     pub coordinator_epoch: Option<i32>,
     /// The first offset of its open transaction.
     pub transaction_start: Option<Offset>,
+    /// The highest [serial](Marker::serial) of its markers.
+    pub last_ended: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -58,6 +60,7 @@ struct Producer {
     batches: VecDeque<RememberedBatch>,
     coordinator_epoch: Option<i32>,
     transaction_start: Option<Offset>,
+    last_ended: Option<u64>,
     last_base_offset: Offset,
     last_timestamp: i64,
     last_append_ms: i64,
@@ -139,6 +142,7 @@ impl Producers {
         producer.last_append_ms = now_ms;
         if let Some(marker) = marker {
             producer.coordinator_epoch = Some(marker.coordinator_epoch);
+            producer.last_ended = producer.last_ended.max(marker.serial);
             let (first_offset, marker_offset) =
                 (producer.transaction_start.take()?, header.base_offset());
             self.end_transaction(first_offset, marker_offset);
@@ -229,6 +233,7 @@ impl Producer {
             last_timestamp: self.last_timestamp,
             coordinator_epoch: self.coordinator_epoch,
             transaction_start: self.transaction_start,
+            last_ended: self.last_ended,
         }
     }
 }

@@ -23,19 +23,23 @@ pub(super) async fn bind(listen: &Addresses, advertise: &Addresses) -> Outcome<V
     }
     let mut listeners = Vec::new();
     for (name, address) in listen {
-        let Endpoint { host, port } = endpoint(address)?;
-        let advertised = advertise.get(name).map(|address| reachable(address)).transpose()?;
-        let failed = |error| Failure::Failed(format!("cannot listen on {address}: {error}"));
-        let interface = if host.is_empty() { "0.0.0.0" } else { &host };
-        let socket = TcpListener::bind((interface, port)).await.map_err(failed)?;
-        let bound = socket.local_addr().map_err(failed)?;
-        let advertised = advertised.unwrap_or_else(|| Endpoint {
-            host: if bound.ip().is_unspecified() { host_name() } else { host },
-            port: bound.port(),
-        });
-        listeners.push(Listener { name: name.clone(), socket, bound, advertised });
+        listeners.push(bind_one(name, address, advertise.get(name)).await?);
     }
     Ok(listeners)
+}
+
+pub(super) async fn bind_one(name: &str, address: &str, advertise: Option<&String>) -> Outcome<Listener> {
+    let Endpoint { host, port } = endpoint(address)?;
+    let advertised = advertise.map(|address| reachable(address)).transpose()?;
+    let failed = |error| Failure::Failed(format!("cannot listen on {address}: {error}"));
+    let interface = if host.is_empty() { "0.0.0.0" } else { &host };
+    let socket = TcpListener::bind((interface, port)).await.map_err(failed)?;
+    let bound = socket.local_addr().map_err(failed)?;
+    let advertised = advertised.unwrap_or_else(|| Endpoint {
+        host: if bound.ip().is_unspecified() { host_name() } else { host },
+        port: bound.port(),
+    });
+    Ok(Listener { name: name.into(), socket, bound, advertised })
 }
 
 fn endpoint(address: &str) -> Outcome<Endpoint> {
@@ -46,11 +50,11 @@ fn endpoint(address: &str) -> Outcome<Endpoint> {
     Ok(Endpoint { host: host.trim_matches(['[', ']']).into(), port })
 }
 
-fn reachable(address: &str) -> Outcome<Endpoint> {
+pub(super) fn reachable(address: &str) -> Outcome<Endpoint> {
     let endpoint = endpoint(address)?;
     let is_wildcard = endpoint.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
     if is_wildcard || endpoint.host.is_empty() || endpoint.port == 0 {
-        let problem = format!("cannot advertise {address}: give an address that clients can dial");
+        let problem = format!("cannot advertise {address}: give an address that others can dial");
         return Err(Failure::Usage(problem));
     }
     Ok(endpoint)

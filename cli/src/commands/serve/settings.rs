@@ -7,11 +7,17 @@ use std::time::Duration;
 
 use millstream_broker::BrokerConfig;
 use millstream_cluster::config::{CONFIGS, ConfigLevel, check_config};
+use millstream_protocol::NodeId;
+
+use super::peers::{self, Peers};
 
 const VARIABLE_PREFIX: &str = "MILLSTREAM_";
 /// Variables that mean something else, to this command or to the others.
 const OTHER_VARIABLES: [&str; 4] = ["LOG", "LOG_LEVEL", "CONFIG", "TIMEOUT"];
 const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_RACK_BYTES: usize = 255;
+/// The settings that have flags of their own.
+const FLAGGED: [&str; 8] = ["data", "listen", "advertise", "node.id", "rack", "peers", "peer.listen", "peer.advertise"];
 pub(super) const DEFAULT_LISTENER: &str = "default";
 
 /// A number that is fixed while the broker runs.
@@ -40,6 +46,7 @@ macro_rules! fixed {
 }
 
 static FIXED: &[Fixed] = fixed! {
+    "broker.session.timeout.ms", 1000, ms, replication.session_timeout;
     "connections.max.idle.ms", 1, ms, network.idle_timeout;
     "fetch.max.bytes", 1024, count, max_fetch_bytes;
     "group.consumer.heartbeat.interval.ms", 1, ms, groups.consumer_heartbeat_interval;
@@ -59,6 +66,7 @@ static FIXED: &[Fixed] = fixed! {
     "offset.metadata.max.bytes", 0, count, groups.max_offset_metadata_bytes;
     "offsets.retention.minutes", 1, minutes, groups.offsets_retention;
     "producer.id.expiration.ms", 1, ms, producer_id_expiration;
+    "replica.lag.time.max.ms", 1000, ms, replication.max_lag;
     "socket.request.max.bytes", 1024, count, network.max_request_bytes;
     "transaction.max.timeout.ms", 1, ms, transactions.max_timeout;
     "transactional.id.expiration.ms", 1, ms, transactions.id_expiration;
@@ -79,6 +87,11 @@ pub(super) struct Settings {
     pub(super) data: PathBuf,
     pub(super) listen: Addresses,
     pub(super) advertise: Addresses,
+    pub(super) node_id: Option<NodeId>,
+    pub(super) rack: Option<String>,
+    pub(super) peers: Peers,
+    pub(super) peer_listen: Option<String>,
+    pub(super) peer_advertise: Option<String>,
     pub(super) broker: BrokerConfig,
     /// The finest unit that each default has been given in. As in Kafka, that one wins.
     units: BTreeMap<String, i64>,
@@ -90,6 +103,11 @@ impl Default for Settings {
             data: crate::connection::DEFAULT_DIRECTORY.into(),
             listen: [(DEFAULT_LISTENER.into(), "127.0.0.1:9092".into())].into(),
             advertise: Addresses::new(),
+            node_id: None,
+            rack: None,
+            peers: Peers::new(),
+            peer_listen: None,
+            peer_advertise: None,
             broker: BrokerConfig::default(),
             units: BTreeMap::new(),
         }
@@ -113,11 +131,20 @@ impl Settings {
             let millis = (i64::from(number) * unit).max(-1).to_string();
             return self.set_default(in_ms, &millis, *unit).map_err(|why| format!("{name}: {why}"));
         }
+        let unless_empty = || Some(value.trim().to_owned()).filter(|value| !value.is_empty());
         match name {
             "data" if value.is_empty() => return Err("data cannot be empty".into()),
             "data" => self.data = value.into(),
             "listen" => self.listen = addresses(value)?,
             "advertise" => self.advertise = addresses(value)?,
+            "node.id" => self.node_id = Some(peers::parse_node_id(value)?),
+            "rack" if value.len() > MAX_RACK_BYTES => {
+                return Err(format!("a rack's name has at most {MAX_RACK_BYTES} bytes"));
+            }
+            "rack" => self.rack = unless_empty(),
+            "peers" => self.peers = peers::parse(value)?,
+            "peer.listen" => self.peer_listen = unless_empty(),
+            "peer.advertise" => self.peer_advertise = unless_empty(),
             _ if names().any(|known| known == name) => self.set_default(name, value, 1)?,
             _ => return Err(format!("unknown setting {name:?}; the nearest is {}", nearest(name))),
         }
@@ -190,7 +217,7 @@ impl Settings {
 
 fn names() -> impl Iterator<Item = &'static str> {
     let defaults = CONFIGS.iter().map(|config| config.broker_name).chain(COARSE.map(|row| row.0));
-    ["data", "listen", "advertise"].into_iter().chain(FIXED.iter().map(|f| f.name)).chain(defaults)
+    FLAGGED.into_iter().chain(FIXED.iter().map(|f| f.name)).chain(defaults)
 }
 
 fn nearest(name: &str) -> &'static str {

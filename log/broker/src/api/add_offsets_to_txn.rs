@@ -3,6 +3,7 @@
 use millstream_protocol::messages::*;
 
 use super::{Caller, wire};
+use crate::transaction::Enrolment;
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
@@ -11,7 +12,8 @@ pub(super) async fn handle(
     let enrolled = async {
         let producer = wire::producer(request.producer_id, request.producer_epoch)?;
         let key = caller.node.groups.shard_for(&request.group_id).key();
-        caller.node.transactions.enrol(&request.transactional_id, producer, &[key], true).await
+        let (id, partitions) = (request.transactional_id, vec![key]);
+        caller.node.transactions.enrol(&Enrolment { id, producer, partitions, may_add: true }).await
     };
     let error_code = wire::fencing(wire::code_of(enrolled.await), caller.version >= 2);
     AddOffsetsToTxnResponse { error_code, ..Default::default() }

@@ -4,6 +4,7 @@ use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
 
 use super::{Caller, wire};
+use crate::transaction::Enrolment;
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
@@ -23,11 +24,9 @@ pub(super) async fn handle(
             keys.collect::<Result<Vec<_>, _>>().map_err(|_| ErrorCode::OPERATION_NOT_ATTEMPTED)?;
         let producer =
             wire::producer(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch)?;
-        caller
-            .node
-            .transactions
-            .enrol(&request.v3_and_below_transactional_id, producer, &keys, true)
-            .await
+        let id = request.v3_and_below_transactional_id.clone();
+        let enrolment = Enrolment { id, producer, partitions: keys, may_add: true };
+        caller.node.transactions.enrol(&enrolment).await
     };
     let code = wire::fencing(wire::code_of(enrolled.await), caller.version >= 2);
     let results = request.v3_and_below_topics.into_iter().map(

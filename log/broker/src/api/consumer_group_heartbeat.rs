@@ -3,7 +3,6 @@
 use millstream_cluster::{PartitionKey, Refusal};
 use millstream_protocol::messages::*;
 use millstream_protocol::{ErrorCode, PartitionId, TopicId};
-use uuid::Uuid;
 
 use super::Caller;
 use crate::coordinator::MAX_NAME_BYTES;
@@ -26,7 +25,7 @@ async fn heartbeat(
     mut request: ConsumerGroupHeartbeatRequest,
 ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
     if caller.version == 0 && request.member_epoch == JOINING && request.member_id.is_empty() {
-        request.member_id = Uuid::new_v4().to_string();
+        request.member_id = caller.node.random_id().to_string();
     }
     check(&request).map_err(|message| Refusal::new(ErrorCode::INVALID_REQUEST, message))?;
     let assignor = request.server_assignor.map(|name| {
@@ -53,7 +52,7 @@ async fn heartbeat(
     let answered = node.groups.shard_for(group_id).run(|groups, out| {
         // Taken with the shard held, so that a group never sees the metadata go back.
         let view = node.catalog.view();
-        groups.consumer_heartbeat(group_id, &beat, (&view.metadata, view.offset), out)
+        groups.consumer_heartbeat(group_id, &beat, &view.metadata, out)
     });
     answered.await.map_err(|code| Refusal::new(code, "the group's state cannot be stored"))?
 }

@@ -16,10 +16,10 @@ pub(super) async fn handle(
     {
         let grown = caller.node.catalog.change_unless(request.validate_only, |controller| {
             repeats.check(&name)?;
-            let replicas = |each: Vec<CreatePartitionsAssignment>| -> Result<_, _> {
+            let replicas = |each: &[CreatePartitionsAssignment]| -> Result<_, _> {
                 each.iter().map(|it| wire::node_ids(&it.broker_ids)).collect()
             };
-            let assigned = assignments.map(replicas).transpose()?;
+            let assigned = assignments.as_deref().map(replicas).transpose()?;
             Ok((controller.add_partitions(&name, count, assigned)?, ()))
         });
         let (error_code, error_message) = wire::code_and_message(grown.await);

@@ -7,7 +7,6 @@ use millstream_protocol::{ErrorCode, TopicId};
 
 use super::Caller;
 use super::wire::{self, Repeats};
-use crate::catalog::random_id;
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
@@ -18,7 +17,7 @@ pub(super) async fn handle(
     for asked in wire::distinct(request.topics, |topic| topic.name.clone()) {
         let created = async {
             repeats.check(&asked.name)?;
-            create(caller, &new_topic(&asked)?, request.validate_only).await
+            create(caller, &new_topic(caller, &asked)?, request.validate_only).await
         };
         topics.push(created.await.unwrap_or_else(|refusal| CreatableTopicResult {
             name: asked.name,
@@ -36,12 +35,14 @@ async fn create(
     validate_only: bool,
 ) -> Result<CreatableTopicResult, Refusal> {
     let created = caller.node.catalog.change_unless(validate_only, |controller| {
-        let records = controller.create_topic(new)?;
+        // An attempt whose answer was lost may have created it.
+        let created = controller.metadata.topic_by_id(new.id);
+        let records = if created.is_some() { Vec::new() } else { controller.create_topic(new)? };
         let mut preview = Metadata::default();
         records.iter().for_each(|record| preview.apply(record.clone()));
-        let topic = preview.topic_by_id(new.id).expect("the records create it");
+        let topic = created.or(preview.topic_by_id(new.id)).expect("the records create it");
         let configs = CONFIGS.iter().filter_map(|def| {
-            let set = controller.defaults.under(&topic.configs).value(def);
+            let set = controller.defaults.under(topic).value(def);
             Some(CreatableTopicConfigs {
                 name: def.topic_name?.into(),
                 value: Some(set.value.into()),
@@ -63,14 +64,14 @@ async fn create(
     created.await
 }
 
-fn new_topic(asked: &CreatableTopic) -> Result<NewTopic, Refusal> {
+fn new_topic(caller: &Caller<'_>, asked: &CreatableTopic) -> Result<NewTopic, Refusal> {
     let mut configs = ConfigMap::new();
     for CreatableTopicConfig { name, value } in &asked.configs {
         let null = || Refusal::new(ErrorCode::INVALID_CONFIG, "a topic config has a null value");
         configs.insert(name.clone(), value.clone().ok_or_else(null)?);
     }
     let placement = placement(asked)?;
-    Ok(NewTopic { id: TopicId(random_id()), name: asked.name.clone(), placement, configs })
+    Ok(NewTopic { id: TopicId(caller.node.random_id()), name: asked.name.clone(), placement, configs })
 }
 
 fn placement(asked: &CreatableTopic) -> Result<Placement, Refusal> {

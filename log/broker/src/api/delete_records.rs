@@ -1,11 +1,13 @@
 //! DeleteRecords: moves the start of a partition.
 
+use std::time::Duration;
+
 use futures::future::join_all;
 use millstream_cluster::Refusal;
 use millstream_protocol::messages::*;
 use millstream_protocol::{ErrorCode, Offset};
 
-use super::Caller;
+use super::{Caller, wire};
 
 const HIGH_WATERMARK: i64 = -1;
 
@@ -13,10 +15,10 @@ pub(super) async fn handle(
     caller: &Caller<'_>,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
-    let mut topics = Vec::new();
+    let (mut topics, timeout) = (Vec::new(), wire::timeout(request.timeout_ms));
     for DeleteRecordsTopic { name, partitions } in request.topics {
         let partitions =
-            join_all(partitions.into_iter().map(|asked| answer(caller, &name, asked))).await;
+            join_all(partitions.into_iter().map(|asked| answer(caller, &name, asked, timeout))).await;
         topics.push(DeleteRecordsTopicResult { name, partitions });
     }
     DeleteRecordsResponse { topics, ..Default::default() }
@@ -26,10 +28,12 @@ async fn answer(
     caller: &Caller<'_>,
     topic: &str,
     asked: DeleteRecordsPartition,
+    timeout: Duration,
 ) -> DeleteRecordsPartitionResult {
-    let (low_watermark, error_code) = match delete(caller, topic, &asked).await {
-        Ok(start) => (start.0 as i64, ErrorCode::NONE),
-        Err(refusal) => (-1, refusal.code),
+    let (low_watermark, error_code) = match tokio::time::timeout(timeout, delete(caller, topic, &asked)).await {
+        Ok(Ok(start)) => (start.0 as i64, ErrorCode::NONE),
+        Ok(Err(refusal)) => (-1, refusal.code),
+        Err(_) => (-1, ErrorCode::REQUEST_TIMED_OUT),
     };
     DeleteRecordsPartitionResult {
         partition_index: asked.partition_index,

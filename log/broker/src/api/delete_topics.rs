@@ -19,15 +19,16 @@ pub(super) async fn handle(
     let key = |topic: &DeleteTopicState| (topic.name.clone(), topic.topic_id);
     let repeats = Repeats::among(asked.iter().map(key));
     let mut responses = Vec::new();
-    for DeleteTopicState { mut name, mut topic_id } in wire::distinct(asked, key) {
+    for asked in wire::distinct(asked, key) {
+        let (mut name, mut topic_id) = key(&asked);
         let deleted = caller.node.catalog.change(|controller| {
-            repeats.check(&(name.clone(), topic_id))?;
+            repeats.check(&key(&asked))?;
             let metadata = controller.metadata;
-            let id = match (&name, topic_id.is_nil()) {
+            let id = match (&asked.name, asked.topic_id.is_nil()) {
                 (Some(name), true) => {
                     metadata.topic(name).ok_or_else(|| Refusal::unknown_topic(name))?.id
                 }
-                (None, false) => TopicId(topic_id),
+                (None, false) => TopicId(asked.topic_id),
                 _ => {
                     return Err(Refusal::new(
                         ErrorCode::INVALID_REQUEST,
@@ -41,5 +42,6 @@ pub(super) async fn handle(
         let (error_code, error_message) = wire::code_and_message(deleted.await);
         responses.push(DeletableTopicResult { name, topic_id, error_code, error_message });
     }
+    caller.node.catalog.sweep().await;
     DeleteTopicsResponse { responses, ..Default::default() }
 }

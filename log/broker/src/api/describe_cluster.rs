@@ -20,12 +20,19 @@ pub(super) async fn handle(
         let error_message = Some("this is a broker's endpoint; ask for brokers".into());
         return DescribeClusterResponse { error_code, error_message, ..Default::default() };
     }
-    let (broker_id, host, port) = caller.node.address_for(caller.connection);
-    let rack = caller.node.config.rack.clone();
+    let view = caller.node.catalog.latest().await;
+    let listed = view.metadata.nodes().filter(|node| node.is_active() || request.include_fenced_brokers);
+    let brokers = listed.map(|node| {
+        // A founding voter has no address until it has run.
+        let unknown = (node.id.0 as i32, String::new(), -1);
+        let (broker_id, host, port) = caller.address_of(node.id, &view.metadata).unwrap_or(unknown);
+        let (rack, is_fenced) = (node.profile.rack.clone(), !node.is_active());
+        DescribeClusterBroker { broker_id, host, port, rack, is_fenced }
+    });
     DescribeClusterResponse {
-        cluster_id: caller.node.catalog.view().cluster_id(),
-        controller_id: broker_id,
-        brokers: vec![DescribeClusterBroker { broker_id, host, port, rack, is_fenced: false }],
+        cluster_id: view.cluster_id(),
+        controller_id: caller.controller_id(&view.metadata),
+        brokers: brokers.collect(),
         cluster_authorized_operations: operations::CLUSTER
             .if_asked(request.include_cluster_authorized_operations),
         ..Default::default()

@@ -4,8 +4,8 @@ use millstream_cluster::config::{
     CONFIGS, ConfigDef, ConfigKind, ConfigLayers, ConfigLevel, ConfigSource, ConfigValue,
 };
 use millstream_cluster::{ConfigScope, Metadata, Refusal};
-use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
+use millstream_protocol::{ErrorCode, NodeId};
 
 use super::{Caller, wire};
 
@@ -16,11 +16,12 @@ pub(super) async fn handle(
     caller: &Caller<'_>,
     mut request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
+    let view = caller.node.catalog.latest().await;
     let resources = std::mem::take(&mut request.resources);
     let resources = wire::distinct(resources, |it| (it.resource_type, it.resource_name.clone()));
     let results = resources.into_iter().map(|resource| {
         let mut configs = Vec::new();
-        let described = describe(caller, &request, &resource).map(|found| configs = found);
+        let described = describe(caller, &view.metadata, &request, &resource).map(|found| configs = found);
         let (error_code, error_message) = wire::code_and_message(described);
         let DescribeConfigsResource { resource_type, resource_name, .. } = resource;
         DescribeConfigsResult { error_code, error_message, resource_type, resource_name, configs }
@@ -30,12 +31,10 @@ pub(super) async fn handle(
 
 /// What a config request's resource type and name refer to.
 pub(super) fn scope(
-    caller: &Caller<'_>,
     metadata: &Metadata,
     kind: i8,
     name: &str,
 ) -> Result<ConfigScope, Refusal> {
-    let node_id = caller.node.config.node_id;
     let message = match kind {
         TOPIC => {
             millstream_cluster::check_topic_name(name)?;
@@ -43,10 +42,10 @@ pub(super) fn scope(
             return Ok(ConfigScope::Topic(topic.id));
         }
         BROKER if name.is_empty() => return Ok(ConfigScope::Cluster),
-        BROKER if name.parse() == Ok(node_id.0) => return Ok(ConfigScope::Node(node_id)),
-        BROKER => {
-            format!("this is broker {node_id}; name it, or no broker for the defaults of all")
-        }
+        BROKER => match name.parse().ok().and_then(|id| metadata.node(NodeId(id))) {
+            Some(node) => return Ok(ConfigScope::Node(node.id)),
+            None => "there is no such broker; name one by its id, or none for the defaults of all".into(),
+        },
         _ => format!("resource type {kind} has no configs; topics and brokers have"),
     };
     Err(Refusal::new(ErrorCode::INVALID_REQUEST, message))
@@ -54,17 +53,17 @@ pub(super) fn scope(
 
 fn describe(
     caller: &Caller<'_>,
+    metadata: &Metadata,
     request: &DescribeConfigsRequest,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<DescribeConfigsResourceResult>, Refusal> {
-    let view = caller.node.catalog.view();
-    let defaults = caller.node.catalog.defaults(&view.metadata);
-    let scope = scope(caller, &view.metadata, resource.resource_type, &resource.resource_name)?;
+    let defaults = caller.node.catalog.defaults(metadata);
+    let scope = scope(metadata, resource.resource_type, &resource.resource_name)?;
     let (level, layers) = match scope {
-        ConfigScope::Topic(_) => {
-            (ConfigLevel::Topic, ConfigLayers { topic: view.metadata.configs(scope), ..defaults })
+        ConfigScope::Topic(id) => {
+            (ConfigLevel::Topic, metadata.topic_by_id(id).map_or(defaults, |it| defaults.under(it)))
         }
-        ConfigScope::Node(_) => (ConfigLevel::Broker, defaults),
+        ConfigScope::Node(_) => (ConfigLevel::Broker, ConfigLayers { node: metadata.configs(scope), ..defaults }),
         ConfigScope::Cluster => (ConfigLevel::Broker, ConfigLayers { node: None, ..defaults }),
     };
     let keys = resource.configuration_keys.as_deref().unwrap_or_default();
@@ -104,6 +103,6 @@ fn wire_type(kind: ConfigKind) -> i8 {
         ConfigKind::Int(_) => 3,
         ConfigKind::Long(_) => 5,
         ConfigKind::Ratio => 6,
-        ConfigKind::List(_) => 7,
+        ConfigKind::List(_) | ConfigKind::Replicas => 7,
     }
 }

@@ -14,7 +14,7 @@ pub(super) async fn handle(
 ) -> DescribeLogDirsResponse {
     let (host, view) = (caller.node.host.clone(), caller.node.catalog.view());
     let partitions = match &request.topics {
-        None => view.partitions().collect(),
+        None => view.replicas().collect(),
         Some(topics) => {
             let asked = topics.iter().flat_map(|DescribableLogDirTopic { topic, partitions }| {
                 partitions.iter().filter_map(|&index| view.partition(topic, index).ok())

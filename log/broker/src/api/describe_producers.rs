@@ -19,7 +19,9 @@ pub(super) async fn handle(
         for partition_index in wire::distinct(partition_indexes, |index| *index) {
             let found = async {
                 check_topic_name(&name)?;
-                view.partition(&name, partition_index)?.inspect(producers).await
+                let partition = view.partition(&name, partition_index)?;
+                partition.settings().check_leader(None)?;
+                partition.inspect(producers).await
             }
             .await;
             let mut active_producers = Vec::new();

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use millstream_cluster::check_topic_name;
+use millstream_cluster::{PartitionState, check_topic_name};
 use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
 
-use super::{Caller, metadata, operations};
+use super::{Caller, metadata, operations, wire};
 
 const MAX_PARTITIONS_PER_PAGE: i32 = 2000;
 
@@ -14,7 +14,7 @@ pub(super) async fn handle(
     caller: &Caller<'_>,
     request: DescribeTopicPartitionsRequest,
 ) -> DescribeTopicPartitionsResponse {
-    let view = caller.node.catalog.view();
+    let view = caller.node.catalog.latest().await;
     let names: BTreeSet<&str> = match &request.topics[..] {
         [] => view.metadata.topics().map(|topic| &*topic.name).collect(),
         asked => asked.iter().map(|topic| &*topic.name).collect(),
@@ -50,8 +50,8 @@ pub(super) async fn handle(
             continue;
         };
         let first = if name == cursor.topic_name { cursor.partition_index as usize } else { 0 };
-        let described = metadata::describe(topic);
-        let page = described.partitions.into_iter().skip(first).take(room);
+        let described = metadata::describe(topic, &view.metadata);
+        let page = described.partitions.into_iter().zip(&topic.partitions).skip(first).take(room);
         let partitions: Vec<_> = page.map(partition).collect();
         let next = first + partitions.len();
         room -= partitions.len();
@@ -79,7 +79,7 @@ fn refusal(name: &str, error_code: ErrorCode) -> DescribeTopicPartitionsResponse
     }
 }
 
-fn partition(described: MetadataResponsePartition) -> DescribeTopicPartitionsResponsePartition {
+fn partition((described, state): (MetadataResponsePartition, &PartitionState)) -> DescribeTopicPartitionsResponsePartition {
     DescribeTopicPartitionsResponsePartition {
         error_code: described.error_code,
         partition_index: described.partition_index,
@@ -87,7 +87,7 @@ fn partition(described: MetadataResponsePartition) -> DescribeTopicPartitionsRes
         leader_epoch: described.leader_epoch,
         replica_nodes: described.replica_nodes,
         isr_nodes: described.isr_nodes,
-        eligible_leader_replicas: Some(Vec::new()),
+        eligible_leader_replicas: Some(wire::broker_ids(state.eligible_replicas.iter().copied())),
         last_known_elr: Some(Vec::new()),
         offline_replicas: described.offline_replicas,
     }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Caller, wire};
 use crate::clock::duration;
-use crate::partition::{Partition, Read, ReadLimits};
+use crate::partition::{Partition, Read, ReadLimits, Watermark};
 use crate::tasks::Tasks;
 use crate::unsent::Held;
 
@@ -60,6 +60,10 @@ pub(super) async fn handle(caller: &Caller<'_>, request: FetchRequest) -> FetchR
     if !fetch.has_enough(&request) {
         fetch.wait_for_more(&request, &mut cursors, deadline, &caller.node.tasks).await;
     }
+    // What it has is safe to read, but a reader who waits for more must look for another leader.
+    if fetch.bytes == 0 && caller.node.is_cut_off() {
+        cursors.iter_mut().for_each(|cursor| fetch.fail(cursor, caller.node.cut_off()));
+    }
 
     let mut answers = cursors.into_iter().map(Cursor::into_answer);
     let responses = request.topics.into_iter().map(|FetchTopic { topic, topic_id, partitions }| {
@@ -88,7 +92,7 @@ struct Cursor {
     next_offset: Offset,
     room_bytes: usize,
     chunks: Vec<Bytes>,
-    changes: Option<watch::Receiver<Offset>>,
+    changes: Option<watch::Receiver<Watermark>>,
     answer: FetchPartitionData,
 }
 
@@ -120,7 +124,7 @@ impl Fetch<'_> {
             cursor.partition = Some(partition.clone());
             partition
                 .settings()
-                .check_leader_epoch(wire::leader_epoch(asked.current_leader_epoch))?;
+                .check_leader(wire::leader_epoch(asked.current_leader_epoch))?;
             if let Some(diverging) = divergence(partition, asked).await? {
                 // Reading nothing from there still fills in the partition's offsets.
                 cursor.next_offset = Offset(diverging.end_offset as u64);

@@ -2,7 +2,6 @@
 
 use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
-use uuid::Uuid;
 
 use super::{Caller, wire};
 use crate::coordinator::MAX_NAME_BYTES;
@@ -34,7 +33,7 @@ async fn join(
     let join = Join {
         version: caller.version,
         member_id: request.member_id,
-        fresh_id: format!("{name}-{}", Uuid::new_v4()),
+        fresh_id: format!("{name}-{}", caller.node.random_id()),
         protocol_type: request.protocol_type,
         reason: request.reason,
         profile: MemberProfile {

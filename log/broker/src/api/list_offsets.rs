@@ -44,6 +44,9 @@ pub(super) async fn handle(
                     answer.leader_epoch = wire::epoch_or_unknown(found.leader_epoch);
                 }
                 Ok(None) => {}
+                Err(refusal) if refusal.code == ErrorCode::OFFSET_NOT_AVAILABLE && caller.version < 5 => {
+                    answer.error_code = ErrorCode::LEADER_NOT_AVAILABLE;
+                }
                 Err(refusal) => answer.error_code = refusal.code,
             }
             partitions.push(answer);
@@ -60,7 +63,7 @@ async fn find(
     isolation: IsolationLevel,
 ) -> Result<Option<TimedOffset>, Refusal> {
     let partition = caller.node.catalog.view().partition(topic, asked.partition_index)?.clone();
-    partition.settings().check_leader_epoch(wire::leader_epoch(asked.current_leader_epoch))?;
+    partition.settings().check_leader(wire::leader_epoch(asked.current_leader_epoch))?;
     let query = match (asked.timestamp, caller.version) {
         (0.., _) => OffsetQuery::AtOrAfter(asked.timestamp),
         (-1, _) => OffsetQuery::End,

@@ -1,20 +1,27 @@
 //! Metadata: brokers, topics and leaders. Asking for an unknown topic may create it.
 
 use millstream_cluster::config::ConfigMap;
-use millstream_cluster::{NewTopic, Placement, Topic, check_topic_name, is_internal_topic};
+use millstream_cluster::{Metadata, NewTopic, Placement, Topic, check_topic_name, is_internal_topic};
 use millstream_protocol::messages::*;
 use millstream_protocol::{ErrorCode, NodeId, TopicId};
 
 use super::{Caller, operations, wire};
-use crate::catalog::random_id;
 
 pub(super) async fn handle(caller: &Caller<'_>, request: MetadataRequest) -> MetadataResponse {
     let node = caller.node;
-    let view = node.catalog.view();
+    let mut view = node.catalog.view();
+    // It may just have been created through another node.
+    let is_unknown = |asked: &MetadataRequestTopic| {
+        let by_name = asked.name.as_ref().and_then(|name| view.metadata.topic(name));
+        by_name.or(view.metadata.topic_by_id(TopicId(asked.topic_id))).is_none()
+    };
+    if request.topics.iter().flatten().any(is_unknown) {
+        view = node.catalog.latest().await;
+    }
     let mut topics = Vec::new();
     // Version 0 has no null list, and uses the empty one for "all".
     match request.topics.filter(|asked| caller.version > 0 || !asked.is_empty()) {
-        None => topics.extend(view.metadata.topics().map(|topic| describe(topic))),
+        None => topics.extend(view.metadata.topics().map(|topic| describe(topic, &view.metadata))),
         Some(asked) => {
             for asked in wire::distinct(asked, |topic| (topic.topic_id, topic.name.clone())) {
                 topics.push(look_up(caller, asked, request.allow_auto_topic_creation).await);
@@ -23,16 +30,17 @@ pub(super) async fn handle(caller: &Caller<'_>, request: MetadataRequest) -> Met
     }
     let allowed = operations::TOPIC.if_asked(request.include_topic_authorized_operations);
     topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = allowed);
-    let (node_id, host, port) = node.address_for(caller.connection);
+    // Taken last, so that it has every leader named above.
+    let view = node.catalog.view();
+    let running = view.metadata.nodes().filter(|it| it.is_active() || it.id == node.config.node_id);
+    let brokers = running.filter_map(|it| {
+        let (node_id, host, port) = caller.address_of(it.id, &view.metadata)?;
+        Some(MetadataResponseBroker { node_id, host, port, rack: it.profile.rack.clone() })
+    });
     MetadataResponse {
-        brokers: vec![MetadataResponseBroker {
-            node_id,
-            host,
-            port,
-            rack: node.config.rack.clone(),
-        }],
+        brokers: brokers.collect(),
         cluster_id: Some(view.cluster_id()),
-        controller_id: node_id,
+        controller_id: caller.controller_id(&view.metadata),
         topics,
         cluster_authorized_operations: operations::CLUSTER
             .if_asked(request.include_cluster_authorized_operations),
@@ -55,17 +63,17 @@ async fn look_up(
         return view
             .metadata
             .topic_by_id(TopicId(topic_id))
-            .map_or_else(unknown, |topic| describe(topic));
+            .map_or_else(unknown, |topic| describe(topic, &view.metadata));
     }
     let name = name.unwrap_or_default();
     if let Some(topic) = view.metadata.topic(&name) {
-        return describe(topic);
+        return describe(topic, &view.metadata);
     }
     let mut error_code = check_topic_name(&name)
         .map_or_else(|it| it.code, |()| ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
     if may_create && catalog.defaults(&view.metadata).topic_defaults().auto_create {
         let topic = NewTopic {
-            id: TopicId(random_id()),
+            id: TopicId(caller.node.random_id()),
             name: name.clone(),
             placement: Placement::Spread { partitions: None, replication_factor: None },
             configs: ConfigMap::new(),
@@ -73,18 +81,21 @@ async fn look_up(
         if let Err(refusal) =
             catalog.change(|controller| Ok((controller.create_topic(&topic)?, ()))).await
         {
-            error_code = refusal.code;
+            // Clients wait out this code, and not a timeout.
+            let has_no_controller = refusal.code == ErrorCode::REQUEST_TIMED_OUT;
+            error_code = if has_no_controller { ErrorCode::LEADER_NOT_AVAILABLE } else { refusal.code };
         }
         // Another request may have won the race to create it.
-        if let Some(topic) = catalog.view().metadata.topic(&name) {
-            return describe(topic);
+        let view = catalog.view();
+        if let Some(topic) = view.metadata.topic(&name) {
+            return describe(topic, &view.metadata);
         }
     }
     MetadataResponseTopic { error_code, name: Some(name), ..Default::default() }
 }
 
-pub(super) fn describe(topic: &Topic) -> MetadataResponseTopic {
-    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| node.0 as i32).collect();
+pub(super) fn describe(topic: &Topic, metadata: &Metadata) -> MetadataResponseTopic {
+    let ids = |nodes: &[NodeId]| wire::broker_ids(nodes.iter().copied());
     let partitions = topic.keyed_partitions().map(|(key, state)| MetadataResponsePartition {
         error_code: state.leader.map_or(ErrorCode::LEADER_NOT_AVAILABLE, |_| ErrorCode::NONE),
         partition_index: key.partition.0 as i32,
@@ -92,7 +103,7 @@ pub(super) fn describe(topic: &Topic) -> MetadataResponseTopic {
         leader_epoch: state.leader_epoch.0 as i32,
         replica_nodes: ids(&state.replicas),
         isr_nodes: ids(&state.in_sync_replicas),
-        offline_replicas: Vec::new(),
+        offline_replicas: wire::broker_ids(state.replicas.iter().copied().filter(|id| !metadata.is_active(*id))),
     });
     MetadataResponseTopic {
         name: Some(topic.name.to_string()),

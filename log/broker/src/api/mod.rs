@@ -2,7 +2,9 @@
 
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
+mod add_raft_voter;
 mod alter_configs;
+mod alter_reassignments;
 mod api_versions;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
@@ -19,6 +21,7 @@ mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
 mod describe_transactions;
+mod elect_leaders;
 mod end_txn;
 mod fetch;
 mod find_coordinator;
@@ -29,6 +32,7 @@ mod join_group;
 mod leave_group;
 mod list_groups;
 mod list_offsets;
+mod list_reassignments;
 mod list_transactions;
 mod metadata;
 mod offset_commit;
@@ -37,15 +41,18 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod operations;
 pub(crate) mod produce;
+mod remove_raft_voter;
 mod sync_group;
 mod txn_offset_commit;
+mod unregister_broker;
 mod wire;
 mod write_txn_markers;
 
 use std::io;
 use std::sync::Arc;
 
-use millstream_protocol::{ApiKey, ErrorCode, Request, Response};
+use millstream_cluster::Metadata;
+use millstream_protocol::{ApiKey, ErrorCode, NodeId, Request, Response};
 
 use crate::ConnectionInfo;
 use crate::node::Node;
@@ -59,6 +66,19 @@ pub(crate) struct Caller<'a> {
 }
 
 impl Caller<'_> {
+    /// A node's id, host and port, as this client must use them.
+    fn address_of(&self, id: NodeId, metadata: &Metadata) -> Option<(i32, String, i32)> {
+        let endpoint = self.node.endpoint_of(id, metadata, self.connection)?;
+        Some((id.0 as i32, endpoint.host, endpoint.port.into()))
+    }
+
+    /// Any node takes administrators' requests, so this one stands in during an election. One that
+    /// is cut off from the majority says -1.
+    fn controller_id(&self, metadata: &Metadata) -> i32 {
+        let known = self.node.catalog.control.controller_id().filter(|id| metadata.is_active(*id));
+        if self.node.is_cut_off() { -1 } else { known.unwrap_or(self.node.config.node_id).0 as i32 }
+    }
+
     /// Waits for other members of a group, who cannot come once the broker is about to stop.
     async fn until_draining<T>(
         &self,
@@ -85,29 +105,6 @@ macro_rules! handlers {
             }
         }
     };
-}
-
-/// A lone broker has nothing to move or elect, and no members to change.
-macro_rules! refusals {
-    ($($handler:ident: $request:ident => $response:ident,)*) => {$(
-        mod $handler {
-            use millstream_protocol::messages::{$request, $response};
-
-            pub(super) async fn handle(_: &super::Caller<'_>, _: $request) -> $response {
-                let error_code = super::ErrorCode::UNSUPPORTED_VERSION;
-                $response { error_code, ..Default::default() }
-            }
-        }
-    )*};
-}
-
-refusals! {
-    elect_leaders: ElectLeadersRequest => ElectLeadersResponse,
-    alter_reassignments: AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse,
-    list_reassignments: ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse,
-    unregister_broker: UnregisterBrokerRequest => UnregisterBrokerResponse,
-    add_raft_voter: AddRaftVoterRequest => AddRaftVoterResponse,
-    remove_raft_voter: RemoveRaftVoterRequest => RemoveRaftVoterResponse,
 }
 
 handlers! {

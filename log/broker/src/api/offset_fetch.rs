@@ -67,15 +67,18 @@ async fn fetch(
     asked: Option<Wanted>,
     require_stable: bool,
 ) -> OffsetFetchResponseGroup {
-    let view = caller.node.catalog.view();
-    let shard = caller.node.groups.shard_for(&group_id);
-    let found = shard.run(|groups, _| {
-        if let Some((group, (member_id, epoch))) = groups.consumer(&group_id).zip(member) {
-            group.check_epoch(&member_id, epoch)?;
-        }
-        Ok(look_up(groups, &view, &group_id, asked, require_stable))
-    });
-    match found.await.flatten() {
+    let found = async {
+        // A coordinator that has been replaced without knowing it would give old offsets.
+        let view = caller.node.catalog.sync().await.map_err(|_| ErrorCode::NOT_COORDINATOR)?;
+        let read = caller.node.groups.shard_for(&group_id).run(|groups, _| {
+            if let Some((group, (member_id, epoch))) = groups.consumer(&group_id).zip(member) {
+                group.check_epoch(&member_id, epoch)?;
+            }
+            Ok(look_up(groups, &view, &group_id, asked, require_stable))
+        });
+        read.await?
+    };
+    match found.await {
         Ok(topics) => OffsetFetchResponseGroup { group_id, topics, error_code: ErrorCode::NONE },
         Err(error_code) => OffsetFetchResponseGroup { group_id, topics: Vec::new(), error_code },
     }

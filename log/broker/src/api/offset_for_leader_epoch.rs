@@ -35,7 +35,7 @@ async fn epoch_end(
     asked: &OffsetForLeaderPartition,
 ) -> Result<Option<(LeaderEpoch, Offset)>, Refusal> {
     let partition = caller.node.catalog.view().partition(topic, asked.partition)?.clone();
-    partition.settings().check_leader_epoch(wire::leader_epoch(asked.current_leader_epoch))?;
+    partition.settings().check_leader(wire::leader_epoch(asked.current_leader_epoch))?;
     let Some(epoch) = wire::leader_epoch(asked.leader_epoch) else { return Ok(None) };
     partition.epoch_end(epoch).await
 }

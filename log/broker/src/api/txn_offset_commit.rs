@@ -5,6 +5,7 @@ use millstream_protocol::messages::*;
 
 use super::{Caller, offset_commit, wire};
 use crate::group::{Claim, Committer, OffsetMap};
+use crate::transaction::Enrolment;
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
@@ -34,16 +35,26 @@ async fn commit(
     let transactions = &caller.node.transactions;
     let producer = wire::producer(request.producer_id, request.producer_epoch)?;
     let shard = caller.node.groups.shard_for(group_id);
-    let enrolled =
-        transactions.enrol(transactional_id, producer, &[shard.key()], caller.version >= 5).await;
-    enrolled.map_err(|code| wire::abortable(code, caller.version >= 4))?;
+    if !shard.is_led_here() {
+        return Err(ErrorCode::NOT_COORDINATOR);
+    }
+    let (id, partitions, may_add) = (transactional_id.clone(), vec![shard.key()], caller.version >= 5);
+    let enrolled = transactions.enrol_anywhere(Enrolment { id, producer, partitions, may_add });
+    let serial = enrolled.await.map_err(|code| match code {
+        // The client would take it to be about the group's coordinator.
+        ErrorCode::NOT_COORDINATOR => ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
+        code => wire::abortable(code, caller.version >= 4),
+    })?;
     let claim = Claim {
         member_id: &request.member_id,
         instance_id: request.group_instance_id.as_deref(),
         generation: request.generation_id,
     };
     let held = shard.run(|groups, out| {
-        transactions.confirm_enrolled(transactional_id, producer, shard.key())?;
+        // The marker came in between, or the answer was stale. A retry finds out which.
+        if groups.has_ended(producer.id, serial) {
+            return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+        }
         groups.commit(group_id, claim, Committer::Transaction(producer.id), offsets, out)
     });
     held.await?

@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 use std::hash::Hash;
+use std::time::Duration;
 
 use millstream_cluster::Refusal;
 use millstream_protocol::{ErrorCode, IsolationLevel, LeaderEpoch, NodeId};
 
+use crate::clock::duration;
 use crate::transaction::Producer;
 
 pub(super) fn code_of<T>(result: Result<T, ErrorCode>) -> ErrorCode {
@@ -24,6 +26,11 @@ pub(super) fn epoch_or_unknown(epoch: Option<LeaderEpoch>) -> i32 {
     epoch.map_or(-1, |epoch| epoch.0 as i32)
 }
 
+/// A shorter one than a second would fail requests that are merely waiting for one fsync.
+pub(super) fn timeout(ms: i32) -> Duration {
+    duration(ms).max(Duration::from_secs(1))
+}
+
 pub(super) fn isolation(level: i8) -> IsolationLevel {
     if level == 0 { IsolationLevel::ReadUncommitted } else { IsolationLevel::ReadCommitted }
 }
@@ -32,6 +39,10 @@ pub(super) fn node_ids(ids: &[i32]) -> Result<Vec<NodeId>, Refusal> {
     let negative =
         |_| Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, "a broker id is negative");
     ids.iter().map(|&id| id.try_into().map(NodeId).map_err(negative)).collect()
+}
+
+pub(super) fn broker_ids(nodes: impl IntoIterator<Item = NodeId>) -> Vec<i32> {
+    nodes.into_iter().map(|node| node.0 as i32).collect()
 }
 
 pub(super) fn producer(id: i64, epoch: i16) -> Result<Producer, ErrorCode> {

@@ -1,10 +1,10 @@
 //! WriteTxnMarkers, with which an administrator ends a hanging transaction.
 
 use millstream_protocol::ErrorCode;
-use millstream_protocol::batch::{Marker, Outcome};
 use millstream_protocol::messages::*;
 
 use super::{Caller, wire};
+use crate::transaction::Ending;
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
@@ -35,7 +35,7 @@ async fn write(
     let key =
         caller.node.catalog.view().partition(topic, index).map_err(|refusal| refusal.code)?.key;
     let producer = wire::producer(asked.producer_id, asked.producer_epoch)?;
-    let outcome = if asked.transaction_result { Outcome::Commit } else { Outcome::Abort };
-    let marker = Marker { outcome, coordinator_epoch: asked.coordinator_epoch };
-    caller.node.transactions.write_marker(key, producer, marker).await
+    let (commit, coordinator_epoch) = (asked.transaction_result, asked.coordinator_epoch);
+    let ending = Ending { producer, commit, coordinator_epoch, serial: None };
+    caller.node.transactions.write_marker(key, ending).await
 }

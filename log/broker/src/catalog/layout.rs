@@ -20,7 +20,7 @@ pub(super) fn topic_dir(host: &Host, name: &str, id: TopicId) -> PathBuf {
 }
 
 /// The topic directories that exist. Anything else in there is left alone.
-pub(super) fn stored_topics(host: &Host) -> io::Result<Vec<(TopicId, PathBuf)>> {
+pub(crate) fn stored_topics(host: &Host) -> io::Result<Vec<(TopicId, PathBuf)>> {
     let dir = host.dir.join(TOPICS_DIR);
     let names = match host.disk.list(&dir) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use millstream_cluster::{ConfigScope, Metadata, PartitionKey, Refusal, Topic};
-use millstream_protocol::{ErrorCode, Offset, TopicId};
+use millstream_protocol::{ErrorCode, TopicId};
 
-use super::layout;
-use super::metadata_log::MetadataLog;
+use super::{cluster_id_text, layout};
 use crate::host::Host;
-use crate::partition::{Partition, Settings};
+use crate::partition::{Partition, Role, Settings};
+use crate::quorum::Applied;
 
 type Partitions = Arc<[Arc<Partition>]>;
 
@@ -18,15 +17,13 @@ type Partitions = Arc<[Arc<Partition>]>;
 #[derive(Default)]
 pub(crate) struct View {
     pub metadata: Metadata,
-    /// Where the metadata log ended.
-    pub offset: Offset,
     partitions: BTreeMap<TopicId, Partitions>,
 }
 
 impl View {
-    /// The view of `log`, which takes over this one's partitions and reconfigures them.
-    pub(super) fn successor(&self, log: &MetadataLog, host: &Arc<Host>) -> Self {
-        let metadata = log.metadata().clone();
+    /// The view of `state`, which takes over this one's partitions and reconfigures them.
+    pub(super) fn successor(&self, state: &Applied, host: &Arc<Host>) -> Self {
+        let metadata = state.metadata.clone();
         let scopes = [ConfigScope::Cluster, ConfigScope::Node(host.config.node_id)];
         let same_defaults =
             scopes.iter().all(|&scope| self.metadata.configs(scope) == metadata.configs(scope));
@@ -38,17 +35,22 @@ impl View {
                 known => (topic.id, place(topic, known.map_or(&[], |it| it), &metadata, host)),
             }
         });
-        Self { partitions: partitions.collect(), metadata, offset: log.end_offset() }
+        Self { partitions: partitions.collect(), metadata }
     }
 
     /// In the form that Kafka's tools print.
     pub(crate) fn cluster_id(&self) -> String {
-        self.metadata.cluster_id().map(|id| BASE64_URL_SAFE_NO_PAD.encode(id.0)).unwrap_or_default()
+        self.metadata.cluster_id().map(cluster_id_text).unwrap_or_default()
     }
 
     /// Every partition, in the order of their keys.
     pub(crate) fn partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
         self.partitions.values().flat_map(|partitions| partitions.iter())
+    }
+
+    /// The partitions of which this node has a replica.
+    pub(crate) fn replicas(&self) -> impl Iterator<Item = &Arc<Partition>> {
+        self.partitions().filter(|partition| partition.settings().role != Role::None)
     }
 
     pub(crate) fn partitions_of(&self, topic: &str) -> &[Arc<Partition>] {
@@ -101,16 +103,18 @@ fn place(
     host: &Arc<Host>,
 ) -> Partitions {
     let defaults = metadata.config_layers(host.config.node_id, &host.config.defaults);
-    let config = defaults.under(&topic.configs).topic_config();
+    let config = defaults.under(topic).topic_config();
+    let earlier = known.first().map(|partition| partition.settings().config.clone());
+    let config = earlier.filter(|earlier| **earlier == config).unwrap_or_else(|| Arc::new(config));
     let dir = Arc::new(layout::topic_dir(host, &topic.name, topic.id));
-    let mut by_epoch = BTreeMap::new();
     let partitions = topic.keyed_partitions().map(|(key, state)| {
-        let leader_epoch = state.leader_epoch;
-        let new = || Arc::new(Settings { config: config.clone(), leader_epoch });
-        let settings = by_epoch.entry(leader_epoch).or_insert_with(new).clone();
+        let settings = || Arc::new(Settings::new(config.clone(), state.clone(), host.config.node_id));
         match known.get(key.partition.0 as usize) {
             Some(partition) => {
-                partition.reconfigure(settings);
+                let earlier = partition.settings();
+                if earlier.state != *state || !Arc::ptr_eq(&earlier.config, &config) {
+                    partition.reconfigure(settings());
+                }
                 partition.clone()
             }
             None => Arc::new(Partition::new(
@@ -118,7 +122,7 @@ fn place(
                 key,
                 topic.name.clone(),
                 dir.clone(),
-                settings,
+                settings(),
             )),
         }
     });

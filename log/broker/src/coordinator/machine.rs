@@ -10,7 +10,7 @@ use crate::clock::Now;
 pub(crate) const MAX_NAME_BYTES: usize = 32_000;
 
 /// Names a request whose answer has to wait for other events.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Ticket(pub u64);
 
 /// What a handler asks of its driver: store the records as one batch and replay them, then give

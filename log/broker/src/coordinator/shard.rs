@@ -1,23 +1,26 @@
 //! One state machine and the partition that stores its records.
 //!
 //! Records are replayed as soon as they are appended, so that handlers share fsyncs, and answers
-//! are held back until everything they may depend on is durable. If an fsync fails, the machine
-//! is ahead of its log, and is rebuilt from it.
+//! are held back until everything they may depend on is committed. If an fsync fails or the leader
+//! changes, the machine may be ahead of its log, and is rebuilt from it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use millstream_cluster::{PartitionKey, Refusal};
 use millstream_protocol::batch::{BatchBuilder, Compression};
-use millstream_protocol::{ErrorCode, LeaderEpoch, Offset};
+use millstream_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use super::{Effects, Machine, StoredRecord, Ticket};
 use crate::Clock;
-use crate::partition::{Commit, Partition, Urgency};
+use crate::partition::{Commit, Partition, Role, Urgency};
 
 const UNAVAILABLE: ErrorCode = ErrorCode::COORDINATOR_NOT_AVAILABLE;
+/// How long a request waits for a new leader to commit what its predecessor left.
+const LOAD_PATIENCE: Duration = Duration::from_secs(1);
 /// The most that one request may add to an internal topic.
 const MAX_BATCH_BYTES: usize = 64 << 20;
 /// A handler cannot wait for a new segment, so one is begun when there is less room than this.
@@ -35,7 +38,7 @@ pub(crate) struct Shard<M: Machine> {
 struct Loaded<M: Machine> {
     machine: M,
     last_write: Commit,
-    waiters: HashMap<Ticket, oneshot::Sender<(M::Reply, Commit)>>,
+    waiters: BTreeMap<Ticket, oneshot::Sender<(M::Reply, Commit)>>,
     next_ticket: u64,
 }
 
@@ -55,7 +58,20 @@ impl<M: Machine> Shard<M> {
     }
 
     pub(crate) fn leader_epoch(&self) -> LeaderEpoch {
-        self.partition.settings().leader_epoch
+        self.partition.settings().state.leader_epoch
+    }
+
+    /// The node that coordinates this shard's groups or transactions.
+    pub(crate) fn leader(&self) -> Option<NodeId> {
+        self.partition.settings().state.leader
+    }
+
+    pub(crate) fn is_led_here(&self) -> bool {
+        self.partition.settings().role == Role::Leader
+    }
+
+    fn unavailable(&self) -> ErrorCode {
+        if self.is_led_here() { UNAVAILABLE } else { ErrorCode::NOT_COORDINATOR }
     }
 
     /// Runs `handler`, and returns once its records and all that it read are durable.
@@ -95,7 +111,7 @@ impl<M: Machine> Shard<M> {
                 self.step(loaded, Urgency::Now, |machine, out| handler(machine, ticket, out));
             accepted.flatten().inspect_err(|_| drop(loaded.waiters.remove(&ticket)))
         })?;
-        let (reply, commit) = receiver.await.map_err(|_| UNAVAILABLE)?;
+        let (reply, commit) = receiver.await.map_err(|_| self.unavailable())?;
         self.durable(commit).await?;
         Ok(reply)
     }
@@ -106,10 +122,10 @@ impl<M: Machine> Shard<M> {
     }
 
     pub(crate) async fn durable(&self, commit: Commit) -> Result<(), ErrorCode> {
-        commit.wait().await.map_err(|_| {
+        self.partition.committed(commit).await.map_err(|_| {
             // The timer reloads this shard even if no request comes.
             self.deadline_moved.notify_one();
-            UNAVAILABLE
+            self.unavailable()
         })
     }
 
@@ -123,8 +139,8 @@ impl<M: Machine> Shard<M> {
         act: impl FnOnce(&mut Loaded<M>) -> Result<R, ErrorCode>,
     ) -> Result<R, ErrorCode> {
         let mut loaded = self.loaded.lock();
-        loaded.take_if(|loaded| loaded.last_write.is_cut_off());
-        act(loaded.as_mut().ok_or(UNAVAILABLE)?)
+        loaded.take_if(|loaded| loaded.last_write.is_void());
+        act(loaded.as_mut().ok_or_else(|| self.unavailable())?)
     }
 
     fn step<R>(
@@ -176,12 +192,12 @@ impl<M: Machine> Shard<M> {
         }
         let batch = batch.finish(Compression::None, None, false);
         // A reader may have recovered the partition since the last look.
-        let is_same_log = || match loaded.last_write.is_cut_off() {
+        let is_same_log = |_: &_| match loaded.last_write.is_void() {
             true => Err(Refusal::new(UNAVAILABLE, "the partition was recovered")),
             false => Ok(()),
         };
         let commit =
-            self.partition.append(&batch, urgency, is_same_log).map_err(|_| UNAVAILABLE)?.commit;
+            self.partition.append(&batch, urgency, is_same_log).map_err(|_| self.unavailable())?.commit;
         let through = commit.through();
         if urgency == Urgency::Now {
             loaded.last_write = commit;
@@ -190,13 +206,29 @@ impl<M: Machine> Shard<M> {
     }
 
     async fn get_ready(&self) -> Result<(), ErrorCode> {
-        self.partition.make_room_if_used(USUAL_BATCH_BYTES).await;
+        if self.is_led_here() {
+            self.partition.make_room_if_used(USUAL_BATCH_BYTES).await;
+        }
         self.load().await
     }
 
     async fn load(&self) -> Result<(), ErrorCode> {
         if self.peek(|_| ()).is_ok() {
             return Ok(());
+        }
+        if !self.is_led_here() {
+            return Err(ErrorCode::NOT_COORDINATOR);
+        }
+        let failed = |refusal: Refusal| {
+            if self.is_led_here() {
+                tracing::error!(partition = %self.partition.name, "a coordinator cannot load: {refusal}");
+            }
+            self.unavailable()
+        };
+        // Records that are not committed may yet be undone, so nothing may be answered from them.
+        let last_write = self.partition.commit_of_all().await.map_err(failed)?;
+        if !matches!(tokio::time::timeout(LOAD_PATIENCE, last_write.clone().wait()).await, Ok(Ok(()))) {
+            return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
         }
         let _loading = self.loading.lock().await;
         if self.peek(|_| ()).is_ok() {
@@ -207,13 +239,10 @@ impl<M: Machine> Shard<M> {
             machine.replay(M::Record::decode(key, value)?, Offset(0), clock.now());
             Ok(())
         };
-        let (mut machine, last_write) = self.partition.replay(machine, replay).await.map_err(|refusal| {
-            tracing::error!(partition = %self.partition.name, "a coordinator cannot load: {refusal}");
-            UNAVAILABLE
-        })?;
+        let mut machine = self.partition.replay(machine, replay).await.map_err(failed)?;
         machine.resume(clock.now());
         *self.loaded.lock() =
-            Some(Loaded { machine, last_write, waiters: HashMap::new(), next_ticket: 0 });
+            Some(Loaded { machine, last_write, waiters: BTreeMap::new(), next_ticket: 0 });
         self.deadline_moved.notify_one();
         Ok(())
     }

@@ -10,7 +10,7 @@ use millstream_protocol::{ErrorCode, Offset, ProducerId};
 
 use super::classic::{ClassicGroup, Join};
 use super::consumer::{ConsumerGroup, Heartbeat, JOINING};
-use super::records::{GroupId, GroupRecord, OffsetMap, StoredClassicGroup};
+use super::records::{Ended, GroupId, GroupRecord, OffsetMap, StoredClassicGroup};
 use crate::clock::Now;
 use crate::coordinator::{Effects, MAX_NAME_BYTES, Machine, Ticket};
 use crate::{GroupConfig, SessionId};
@@ -77,6 +77,7 @@ pub(crate) struct Groups {
     pub(super) groups: BTreeMap<GroupId, Group>,
     /// The offsets of open transactions.
     pub(super) pending: BTreeMap<(ProducerId, GroupId), OffsetMap>,
+    pub(super) ended: BTreeMap<ProducerId, Ended>,
     wake_ups: BTreeSet<(i64, GroupId)>,
 }
 
@@ -90,6 +91,7 @@ impl Machine for Groups {
             config,
             groups: BTreeMap::new(),
             pending: BTreeMap::new(),
+            ended: BTreeMap::new(),
             wake_ups: BTreeSet::new(),
         }
     }
@@ -109,6 +111,8 @@ impl Machine for Groups {
             GroupRecord::PendingOffsets(id, producer, None) => {
                 self.pending.remove(&(producer, id));
             }
+            GroupRecord::Ended(producer, Some(ended)) => drop(self.ended.insert(producer, ended)),
+            GroupRecord::Ended(producer, None) => drop(self.ended.remove(&producer)),
             GroupRecord::ClassicGroup(id, stored) => {
                 let group = self.entry(&id);
                 if stored.is_none() {
@@ -211,7 +215,7 @@ impl Groups {
         &mut self,
         id: &str,
         beat: &Heartbeat,
-        metadata: (&Metadata, Offset),
+        metadata: &Metadata,
         out: &mut Out,
     ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
         let not_found =

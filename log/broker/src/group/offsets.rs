@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use millstream_cluster::{Metadata, PartitionKey};
+use millstream_protocol::batch::{Marker, Outcome};
 use millstream_protocol::{ErrorCode, ProducerId};
 
 use super::machine::{Groups, Out};
-use super::records::{GroupId, GroupRecord, OffsetMap};
+use super::records::{Ended, GroupId, GroupRecord, OffsetMap};
 use crate::clock::millis;
 
 /// Who a request says that it comes from.
@@ -83,14 +84,25 @@ impl Groups {
     }
 
     /// Applies or drops the offsets of a transaction, all in one batch. Doing it twice is harmless.
-    pub(crate) fn end_transaction(&self, producer: ProducerId, commit: bool, out: &mut Out) {
+    pub(crate) fn end_transaction(&self, producer: ProducerId, marker: Marker, out: &mut Out) {
+        if let Some(serial) = marker.serial {
+            if self.has_ended(producer, serial) {
+                return;
+            }
+            let ended = Ended { serial, stored_ms: out.now.wall_ms };
+            out.records.push(GroupRecord::Ended(producer, Some(ended)));
+        }
         let from_producer = self.pending.range((producer, GroupId::from(""))..);
         for ((_, id), offsets) in from_producer.take_while(|((owner, _), _)| *owner == producer) {
-            if commit {
+            if marker.outcome == Outcome::Commit {
                 store(id, offsets.clone(), out);
             }
             out.records.push(GroupRecord::PendingOffsets(id.clone(), producer, None));
         }
+    }
+
+    pub(crate) fn has_ended(&self, producer: ProducerId, serial: u64) -> bool {
+        self.ended.get(&producer).is_some_and(|ended| ended.serial >= serial)
     }
 
     pub(crate) fn offsets(&self, id: &str) -> Option<&OffsetMap> {
@@ -125,6 +137,8 @@ impl Groups {
     /// Removes offsets that are long unused or whose topic is gone, and groups left with nothing.
     pub(crate) fn expire_offsets(&self, metadata: &Metadata, out: &mut Out) {
         let cutoff = out.now.wall_ms.saturating_sub(millis(self.config.offsets_retention));
+        let long_ended = self.ended.iter().filter(|(_, ended)| ended.stored_ms <= cutoff);
+        out.records.extend(long_ended.map(|(producer, _)| GroupRecord::Ended(*producer, None)));
         let in_transaction: BTreeSet<_> = self.pending.keys().map(|(_, id)| id).collect();
         for (id, group) in self.groups.iter().filter(|(id, _)| !in_transaction.contains(id)) {
             let emptied_lately =

@@ -84,6 +84,13 @@ pub(crate) struct ConsumerMember {
     pub revoking: Assignment,
 }
 
+/// A producer's last transaction to have ended in this partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Ended {
+    pub serial: u64,
+    pub stored_ms: i64,
+}
+
 #[derive(Serialize, Deserialize)]
 enum Key {
     Offset(GroupId, PartitionKey),
@@ -92,6 +99,7 @@ enum Key {
     ConsumerGroup(GroupId),
     ConsumerMember(GroupId, String),
     ConsumerTarget(GroupId, String),
+    Ended(ProducerId),
 }
 
 /// One change of durable state. `None` removes what the key names.
@@ -105,6 +113,8 @@ pub(crate) enum GroupRecord {
     ConsumerMember(GroupId, String, Option<ConsumerMember>),
     /// The partitions that a member is meant to end up with.
     ConsumerTarget(GroupId, String, Option<Assignment>),
+    /// Keeps out what arrives late from that transaction: its offsets, or its marker again.
+    Ended(ProducerId, Option<Ended>),
 }
 
 impl StoredRecord for GroupRecord {
@@ -131,6 +141,7 @@ impl StoredRecord for GroupRecord {
                 Key::ConsumerTarget(group.clone(), id.clone()),
                 target.as_ref().map(versioned::encode),
             ),
+            Self::Ended(producer, ended) => (Key::Ended(*producer), ended.as_ref().map(versioned::encode)),
         };
         (versioned::encode(&key), value)
     }
@@ -155,6 +166,7 @@ impl StoredRecord for GroupRecord {
             Key::ConsumerTarget(group, id) => {
                 Self::ConsumerTarget(group, id, value.map(versioned::decode).transpose()?)
             }
+            Key::Ended(producer) => Self::Ended(producer, value.map(versioned::decode).transpose()?),
         })
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use millstream_cluster::PartitionKey;
+use millstream_protocol::batch::{Marker, Outcome};
 use millstream_protocol::messages::*;
 use millstream_protocol::{ErrorCode, Offset, PartitionId, ProducerId, TopicId};
 
@@ -368,8 +369,10 @@ fn an_assignment_that_could_not_be_stored_is_not_handed_out() {
 fn transactional_offsets_wait_for_their_own_outcome_and_yield_to_later_commits() {
     let mut s = Scenario::new(GroupConfig::default());
     let end = |s: &mut Scenario, producer, commit| {
+        let outcome = if commit { Outcome::Commit } else { Outcome::Abort };
+        let marker = Marker { outcome, coordinator_epoch: 0, serial: None };
         s.restart();
-        s.step(|groups, out| groups.end_transaction(ProducerId(producer), commit, out));
+        s.step(|groups, out| groups.end_transaction(ProducerId(producer), marker, out));
         (s.offset(), s.groups.unstable_partitions("g").len())
     };
     for producer in 1..=3 {

@@ -136,7 +136,7 @@ async fn write_responses(
     Ok(())
 }
 
-async fn within<T>(
+pub(crate) async fn within<T>(
     idle_timeout: Option<Duration>,
     progress: impl Future<Output = T>,
 ) -> io::Result<T> {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millstream_cluster::Endpoint;
 use parking_lot::RwLock;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -14,22 +14,7 @@ use crate::ConnectionInfo;
 use crate::node::Node;
 
 /// Accepting fails when file descriptors run out, and would fail again at once.
-const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
-
-/// The address at which clients reach a listener.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoint {
-    /// A host name or IP address, without brackets.
-    pub host: String,
-    /// The TCP port.
-    pub port: u16,
-}
-
-impl From<SocketAddr> for Endpoint {
-    fn from(address: SocketAddr) -> Self {
-        Self { host: address.ip().to_string(), port: address.port() }
-    }
-}
+pub(crate) const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 pub(crate) struct Listeners {
     advertised: RwLock<BTreeMap<Arc<str>, Endpoint>>,

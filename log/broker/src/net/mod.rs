@@ -3,6 +3,5 @@
 mod framing;
 mod listener;
 
-pub(crate) use framing::serve;
-pub use listener::Endpoint;
-pub(crate) use listener::{Listeners, accept};
+pub(crate) use framing::{serve, within};
+pub(crate) use listener::{ACCEPT_RETRY_DELAY, Listeners, accept};

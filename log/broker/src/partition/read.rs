@@ -6,11 +6,11 @@ use std::sync::Arc;
 use millstream_cluster::Refusal;
 use millstream_cluster::versioned::FormatError;
 use millstream_protocol::batch::{Batches, RecordRef};
-use millstream_protocol::{IsolationLevel, LeaderEpoch, Offset};
-use millstream_storage::{Fetched, ReadRequest, StorageError, TimedOffset};
+use millstream_protocol::{ErrorCode, IsolationLevel, LeaderEpoch, Offset};
+use millstream_storage::{Fetched, ReadPlan, ReadRequest, StorageError, TimedOffset};
 use tokio::sync::watch;
 
-use super::{Commit, OpenLog, Partition, refusal, storage_failure};
+use super::{Commit, OpenLog, Partition, Watermark, refusal, storage_failure};
 
 /// A read is planned again when compaction or retention removes its segment under it.
 const MAX_READ_ATTEMPTS: usize = 8;
@@ -44,7 +44,7 @@ pub(crate) struct Read {
     pub fetched: Fetched,
     pub bounds: Bounds,
     /// Signals any change after this read.
-    pub changes: watch::Receiver<Offset>,
+    pub changes: watch::Receiver<Watermark>,
 }
 
 /// What ListOffsets asks for.
@@ -70,23 +70,33 @@ impl Partition {
         from: Offset,
         limits: ReadLimits,
     ) -> Result<Read, Refusal> {
-        self.open().await?;
+        self.open_as_leader().await?;
         let ReadLimits { max_bytes, at_least_one_batch, isolation } = limits;
+        let read = self.read_planned(|open| {
+            let bounds = open.bounds();
+            let until = bounds.readable_end(isolation);
+            let request = ReadRequest { from, until, max_bytes, at_least_one_batch, isolation };
+            let plan = open.log.plan_read(request).map_err(refusal)?;
+            Ok((plan, (bounds, open.watermark.subscribe())))
+        });
+        let (fetched, (bounds, changes)) = read.await?;
+        Ok(Read { fetched, bounds, changes })
+    }
+
+    /// Runs the read that `plan` makes of the leader's log, and gives what else that found.
+    pub(super) async fn read_planned<T>(
+        &self,
+        plan: impl Fn(&mut OpenLog) -> Result<(ReadPlan, T), Refusal>,
+    ) -> Result<(Fetched, T), Refusal> {
         for _ in 0..MAX_READ_ATTEMPTS {
-            let (plan, bounds, changes) = self.with_log(|open| {
-                let bounds = open.bounds();
-                let until = bounds.readable_end(isolation);
-                let request = ReadRequest { from, until, max_bytes, at_least_one_batch, isolation };
-                Ok((
-                    open.log.plan_read(request).map_err(refusal)?,
-                    bounds,
-                    open.high_watermark.subscribe(),
-                ))
-            })?;
+            let (plan, found) = self.with_led_log(&plan)?;
             let fetched =
                 if plan.is_recent() { plan.run() } else { self.host.blocking(|| plan.run()).await };
-            if !matches!(fetched, Err(StorageError::Superseded)) {
-                return Ok(Read { fetched: fetched.map_err(refusal)?, bounds, changes });
+            match fetched {
+                Ok(fetched) => return Ok((fetched, found)),
+                Err(StorageError::Superseded) => {}
+                // This way, damage takes the replica offline.
+                Err(error) => return self.with_log(|_| Err(refusal(error))),
             }
         }
         Err(refusal(StorageError::Superseded))
@@ -98,13 +108,18 @@ impl Partition {
         query: OffsetQuery,
         isolation: IsolationLevel,
     ) -> Result<Option<TimedOffset>, Refusal> {
-        self.open().await?;
+        self.open_as_leader().await?;
+        let check = |open: &OpenLog| match query {
+            OffsetQuery::Start => Ok(()),
+            _ => open.check_high_watermark_is_current(ErrorCode::OFFSET_NOT_AVAILABLE),
+        };
         let timestamp = match query {
             OffsetQuery::AtOrAfter(timestamp) => Some(timestamp),
             OffsetQuery::MaxTimestamp => None,
             OffsetQuery::Start | OffsetQuery::End => {
-                return self.with_log(|open| {
-                    let (bounds, current) = (open.bounds(), open.settings.leader_epoch);
+                return self.with_led_log(|open| {
+                    check(open)?;
+                    let (bounds, current) = (open.bounds(), open.settings.state.leader_epoch);
                     let (offset, epoch) = match query {
                         OffsetQuery::Start => (bounds.start, open.log.epoch_at(bounds.start)),
                         _ => (bounds.readable_end(isolation), None),
@@ -118,7 +133,8 @@ impl Partition {
             }
         };
         for _ in 0..MAX_READ_ATTEMPTS {
-            let search = self.with_log(|open| {
+            let search = self.with_led_log(|open| {
+                check(open)?;
                 let until = open.bounds().readable_end(isolation);
                 let planned = match timestamp {
                     Some(timestamp) => open.log.plan_time_search(timestamp, until),
@@ -139,12 +155,23 @@ impl Partition {
         self: &Arc<Self>,
         epoch: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, Refusal> {
-        let current = self.settings().leader_epoch;
-        let end = self.inspect(|log| match log.epoch_end(epoch) {
-            Some(end) if epoch < current => end,
-            _ => (epoch, log.end_offset()),
-        });
-        Ok(Some(end.await?).filter(|_| epoch <= current))
+        self.open_as_leader().await?;
+        self.with_led_log(|open| {
+            let current = open.settings.state.leader_epoch;
+            let end = open.log.epoch_end(epoch).filter(|_| epoch < current);
+            Ok((epoch <= current).then(|| end.unwrap_or((epoch, open.log.end_offset()))))
+        })
+    }
+
+    /// The promise that all that is in the leader's log now will be committed.
+    pub(crate) async fn commit_of_all(self: &Arc<Self>) -> Result<Commit, Refusal> {
+        self.open_as_leader().await?;
+        self.with_led_log(|open| {
+            if open.durable_offset() < open.log.end_offset() {
+                self.request_sync(open);
+            }
+            Ok(Commit::new(open, open.log.end_offset()))
+        })
     }
 
     /// Folds the key and value of every record into `state`. Nobody may append meanwhile.
@@ -152,21 +179,18 @@ impl Partition {
         self: &Arc<Self>,
         mut state: S,
         apply: impl Fn(&mut S, &[u8], Option<&[u8]>) -> Result<(), FormatError> + Send + 'static,
-    ) -> Result<(S, Commit), Refusal> {
+    ) -> Result<S, Refusal> {
         let partition = self.clone();
         let replayed = self.host.blocking(move || {
             partition.open_blocking()?;
             // Compaction could drop a tombstone between the record that it deletes and the reader.
             let _no_compaction = partition.compacting.lock();
-            let (offsets, commit) = partition.with_log(|open| {
-                let end = open.log.end_offset();
-                Ok((open.log.start_offset()..end, Commit::new(open, end)))
-            })?;
+            let offsets = partition.with_log(|open| Ok(open.log.start_offset()..open.log.end_offset()))?;
             let read = |request| partition.with_log(|open| open.log.read(request).map_err(refusal));
             for_each_record(offsets, read, |record| {
                 apply(&mut state, record.key.unwrap_or_default(), record.value)
             })?;
-            Ok((state, commit))
+            Ok(state)
         });
         replayed.await
     }

@@ -50,9 +50,14 @@ impl Partition {
         self.with_log(|open| {
             let result = act(open);
             // Closing a segment syncs it, whether or not the rest succeeds.
-            open.advance_high_watermark();
+            self.advance(open);
             result
         })
+    }
+
+    /// Waits until the log can be used without blocking this thread.
+    pub(crate) async fn until_unlocked(&self) {
+        self.long_holds.until_none().await;
     }
 
     /// Whether `bytes` can be appended without waiting for the disk.

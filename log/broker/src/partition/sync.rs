@@ -4,61 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use millstream_cluster::Refusal;
-use millstream_protocol::Offset;
 use millstream_storage::SyncTicket;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{OpenLog, Partition, refusal, storage_failure};
-
-/// The promise that a log will be committed through some offset.
-#[derive(Clone)]
-pub(crate) struct Commit {
-    high_watermark: watch::Receiver<Offset>,
-    through: Offset,
-}
-
-impl Commit {
-    pub(super) fn new(open: &OpenLog, through: Offset) -> Self {
-        Self { high_watermark: open.high_watermark.subscribe(), through }
-    }
-
-    pub(crate) fn through(&self) -> Offset {
-        self.through
-    }
-
-    /// The same promise for an earlier part of the log.
-    pub(crate) fn up_to(self, through: Offset) -> Self {
-        Self { through: through.min(self.through), ..self }
-    }
-
-    pub(crate) fn is_reached(&self) -> bool {
-        *self.high_watermark.borrow() >= self.through
-    }
-
-    /// Whether the log has since gone offline, so that offsets may be assigned again.
-    pub(crate) fn is_cut_off(&self) -> bool {
-        self.high_watermark.has_changed().is_err()
-    }
-
-    pub(crate) async fn wait(mut self) -> Result<(), Refusal> {
-        let through = self.through;
-        self.high_watermark
-            .wait_for(|reached| *reached >= through)
-            .await
-            .map(drop)
-            .map_err(|_| in_doubt())
-    }
-
-    /// Checks that the log has not been recovered since, so that a flush has covered this too.
-    pub(super) fn confirm(&self) -> Result<(), Refusal> {
-        if self.is_cut_off() { Err(in_doubt()) } else { Ok(()) }
-    }
-}
-
-fn in_doubt() -> Refusal {
-    storage_failure("the partition went offline before the write was durable")
-}
+use super::commit::in_doubt;
+use super::{OpenLog, Partition, refusal};
 
 /// The fsyncs of one opening of a log.
 #[derive(Default)]
@@ -69,6 +20,13 @@ pub(super) struct Syncing {
     is_running: bool,
     begun: u64,
     finished: watch::Sender<u64>,
+}
+
+impl Syncing {
+    /// A receiver that is closed when this opening ends.
+    pub(super) fn subscribe(&self) -> watch::Receiver<u64> {
+        self.finished.subscribe()
+    }
 }
 
 /// The partitions that await an fsync, each at most once, and the threads that serve them.
@@ -148,7 +106,7 @@ impl Partition {
                 return Ok(false);
             }
             outcome.map(|outcome| open.log.finish_sync(outcome)).transpose().map_err(refusal)?;
-            open.advance_high_watermark();
+            self.advance(open);
             open.syncing.is_running = false;
             open.syncing.finished.send_replace(open.syncing.begun);
             Ok(open.syncing.is_wanted)

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use millstream_cluster::Refusal;
-use millstream_protocol::Offset;
 use millstream_storage::CompactionBounds;
 use tokio_util::sync::CancellationToken;
 
@@ -35,26 +34,25 @@ impl Partition {
         applied.and(self.flush().await)
     }
 
-    /// Applies retention and producer expiry, and gives the last stable offset.
-    fn maintain(&self) -> Result<Offset, Refusal> {
+    /// Applies retention and producer expiry, and gives how far compaction may go.
+    fn maintain(&self) -> Result<CompactionBounds, Refusal> {
         self.with_log_at_length(|open| {
             open.log.maintain(open.high_watermark(), self.host.wall_ms()).map_err(refusal)?;
-            open.advance_high_watermark();
-            Ok(open.log.last_stable_offset(open.high_watermark()))
+            let last_stable_offset = open.log.last_stable_offset(open.high_watermark());
+            let cleaned_by_all_replicas = open.compacted_by_all().unwrap_or(last_stable_offset);
+            Ok(CompactionBounds { last_stable_offset, cleaned_by_all_replicas })
         })
     }
 
     fn tidy_blocking(&self, keep_going: impl Fn() -> bool) -> Result<bool, Refusal> {
         self.open_blocking()?;
         let _compacting = self.compacting.lock();
-        let last_stable_offset = self.maintain()?;
-        let bounds =
-            CompactionBounds { last_stable_offset, cleaned_by_all_replicas: last_stable_offset };
+        let bounds = self.maintain()?;
         // A pass takes only as many keys as its map holds. The bounds stay, so the passes end.
         loop {
             let (plan, compacted_before, same_opening) = self.with_log_at_length(|open| {
                 let plan = open.log.plan_compaction(bounds, self.host.wall_ms());
-                Ok((plan, open.log.compacted_until(), open.high_watermark.subscribe()))
+                Ok((plan, open.log.compacted_until(), open.syncing.subscribe()))
             })?;
             let Some(plan) = plan else { return Ok(true) };
             let outcome = plan.run(&keep_going);

@@ -156,6 +156,7 @@ impl Transactions {
             session,
             timeout_ms,
             phase: Phase::Empty,
+            serial: self.get(id).map_or(0, |earlier| earlier.serial),
             partitions: BTreeSet::new(),
             started_ms: None,
             updated_ms: 0,
@@ -164,42 +165,46 @@ impl Transactions {
         Ok(producer)
     }
 
-    /// Adds `partitions` to the producer's transaction, beginning one if none is open.
+    /// Adds `partitions` to the producer's transaction, beginning one if none is open. Returns
+    /// its serial.
     pub(crate) fn enrol(
         &self,
         id: &str,
         producer: Producer,
         partitions: &[PartitionKey],
         out: &mut Out,
-    ) -> Result<(), Blocked> {
+    ) -> Result<u64, Blocked> {
         let current = self.owned_by(id, producer)?;
-        let started_ms = match current.phase {
+        let (serial, started_ms) = match current.phase {
             Phase::Decided { .. } => return Err(Blocked::OnMarkers),
-            _ if partitions.is_empty() => return Ok(()),
-            _ if self.check_enrolled(id, producer, partitions).is_ok() => return Ok(()),
-            Phase::Ongoing => current.started_ms,
-            Phase::Empty | Phase::Complete { .. } => Some(out.now.wall_ms),
+            _ if partitions.is_empty() => return Ok(current.serial),
+            _ if self.check_enrolled(id, producer, partitions).is_ok() => return Ok(current.serial),
+            Phase::Ongoing => (current.serial, current.started_ms),
+            // With the time in it, it still rises if an unclean election has cut this log.
+            Phase::Empty | Phase::Complete { .. } => {
+                ((current.serial + 1).max(out.now.wall_ms.unsigned_abs()), Some(out.now.wall_ms))
+            }
         };
-        let mut next = Transaction { phase: Phase::Ongoing, started_ms, ..current.clone() };
+        let mut next = Transaction { phase: Phase::Ongoing, serial, started_ms, ..current.clone() };
         next.partitions.extend(partitions);
         store(id, next, out);
-        Ok(())
+        Ok(serial)
     }
 
-    /// Checks that the producer's open transaction includes `partitions`, and returns the offset
-    /// through which this log must be durable before they take its data.
+    /// Checks that the producer's open transaction includes `partitions`, and returns its serial
+    /// with the offset through which this log must be durable before they take its data.
     pub(crate) fn check_enrolled(
         &self,
         id: &str,
         producer: Producer,
         partitions: &[PartitionKey],
-    ) -> Result<Offset, ErrorCode> {
+    ) -> Result<(u64, Offset), ErrorCode> {
         let current = self.owned_by(id, producer)?;
         let enrolled = partitions.iter().all(|key| current.partitions.contains(key));
         if current.phase != Phase::Ongoing || !enrolled {
             return Err(ErrorCode::INVALID_TXN_STATE);
         }
-        Ok(self.entries[id].durable_through)
+        Ok((current.serial, self.entries[id].durable_through))
     }
 
     /// Decides the open transaction, or repeats the answer to a retry. Returns who the producer
@@ -252,8 +257,8 @@ impl Transactions {
     }
 
     /// Notes that every marker of the decided transaction is durable.
-    pub(crate) fn complete(&self, id: &str, out: &mut Out) {
-        if let Some(current) = self.get(id)
+    pub(crate) fn complete(&self, id: &str, serial: u64, out: &mut Out) {
+        if let Some(current) = self.get(id).filter(|current| current.serial == serial)
             && let Phase::Decided { commit, .. } = current.phase
         {
             let (phase, partitions) = (Phase::Complete { commit }, BTreeSet::new());

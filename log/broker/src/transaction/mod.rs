@@ -3,6 +3,9 @@
 //! Enrolments are durable before a partition takes data, the decision before any marker, and the
 //! markers before the transaction counts as complete. Where Kafka answers
 //! `CONCURRENT_TRANSACTIONS`, a request here waits for the markers, or writes them itself.
+//!
+//! Each transaction has a serial, and each partition remembers the last one that ended in it. So
+//! neither a record nor a marker that arrives late can become part of the next transaction.
 
 mod machine;
 mod markers;
@@ -17,18 +20,31 @@ use futures::future::join_all;
 use machine::Blocked;
 pub(crate) use machine::{End, Init, Transactions};
 use markers::Completions;
+pub(crate) use markers::Ending;
 use millstream_cluster::PartitionKey;
-use millstream_protocol::{ErrorCode, Offset, ProducerId};
+use millstream_protocol::{ErrorCode, ProducerId};
 pub(crate) use records::{Phase, Producer, Transaction};
+use serde::{Deserialize, Serialize};
 
 use crate::SessionId;
 use crate::catalog::Catalog;
 use crate::coordinator::{Coordinator, Effects, MAX_NAME_BYTES};
 use crate::group::Groups;
-use crate::partition::Urgency;
+use crate::partition::{Commit, Urgency};
+use crate::peer::Request;
 
 /// A request is blocked again only if a rival producer gets in between.
 const MAX_ATTEMPTS: usize = 8;
+
+/// A request to make sure that partitions are durably part of a producer's transaction.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Enrolment {
+    pub id: String,
+    pub producer: Producer,
+    pub partitions: Vec<PartitionKey>,
+    /// Whether those that are not yet are added, or refused.
+    pub may_add: bool,
+}
 
 pub(crate) struct TransactionCoordinator {
     pub shards: Coordinator<Transactions>,
@@ -67,15 +83,9 @@ impl TransactionCoordinator {
         self.decide(id, |machine, fresh_id, out| machine.init(id, init, fresh_id, out)).await
     }
 
-    /// Makes sure that `partitions` are durably part of the producer's transaction. Those that are
-    /// not yet are added if `may_add`, and refused otherwise.
-    pub(crate) async fn enrol(
-        &self,
-        id: &str,
-        producer: Producer,
-        partitions: &[PartitionKey],
-        may_add: bool,
-    ) -> Result<(), ErrorCode> {
+    /// Carries out an enrolment here, and gives the transaction's serial.
+    pub(crate) async fn enrol(&self, enrolment: &Enrolment) -> Result<u64, ErrorCode> {
+        let &Enrolment { ref id, producer, ref partitions, may_add } = enrolment;
         check_id(id)?;
         let shard = self.shards.shard_for(id);
         let check = |machine: &mut Transactions, _: &mut _| {
@@ -83,25 +93,33 @@ impl TransactionCoordinator {
         };
         match shard.start(Urgency::Now, check).await? {
             // Waiting for the whole shard would put other producers' fsyncs before every produce.
-            (Ok(through), commit) => shard.durable(commit.up_to(through)).await,
+            (Ok((serial, through)), commit) => shard.durable(commit.up_to(through)).await.and(Ok(serial)),
             (Err(_), _) if may_add => {
-                self.decide(id, |machine, _, out| machine.enrol(id, producer, partitions, out))
-                    .await
+                self.decide(id, |machine, _, out| machine.enrol(id, producer, partitions, out)).await
             }
-            (Err(code), commit) => shard.durable(commit).await.and(Err(code)),
+            (Err(code), commit) => {
+                shard.durable(commit.clone()).await?;
+                self.confirm_leadership(&commit).await.and(Err(code))
+            }
         }
     }
 
-    /// Checks that the transaction is still open. A caller holds the lock that a marker needs, so
-    /// what it then writes lands before the marker, and never after.
-    pub(crate) fn confirm_enrolled(
-        &self,
-        id: &str,
-        producer: Producer,
-        partition: PartitionKey,
-    ) -> Result<(), ErrorCode> {
-        let check = |machine: &Transactions| machine.check_enrolled(id, producer, &[partition]);
-        self.shards.shard_for(id).peek(check)?.map(|_: Offset| ())
+    /// As [`enrol`](Self::enrol), on whichever node coordinates the transaction.
+    pub(crate) async fn enrol_anywhere(&self, enrolment: Enrolment) -> Result<u64, ErrorCode> {
+        let shard = self.shards.shard_for(&enrolment.id);
+        if shard.is_led_here() {
+            return self.enrol(&enrolment).await;
+        }
+        let leader = shard.leader().ok_or(ErrorCode::NOT_COORDINATOR)?;
+        let answer = self.catalog.call(leader, &Request::Enrol(enrolment)).await;
+        answer.unwrap_or(Err(ErrorCode::NOT_COORDINATOR))
+    }
+
+    /// Checks that no successor had taken over when the state behind `commit` was read. An answer
+    /// that stores something proves that by being committed, and any other must ask.
+    async fn confirm_leadership(&self, commit: &Commit) -> Result<(), ErrorCode> {
+        self.catalog.sync().await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
+        if commit.is_void() { Err(ErrorCode::NOT_COORDINATOR) } else { Ok(()) }
     }
 
     pub(crate) async fn end(&self, id: &str, end: End) -> Result<Producer, ErrorCode> {
@@ -152,14 +170,17 @@ impl TransactionCoordinator {
         ) -> Result<R, Blocked>,
     ) -> Result<R, ErrorCode> {
         check_id(id)?;
-        let mut fresh_id = None;
+        let (shard, mut fresh_id) = (self.shards.shard_for(id), None);
         for _ in 0..MAX_ATTEMPTS {
-            match self
-                .shards
-                .shard_for(id)
-                .run(|machine, out| handler(machine, fresh_id, out))
-                .await?
-            {
+            let attempt = |machine: &mut Transactions, out: &mut Effects<Transactions>| {
+                (handler(machine, fresh_id, out), out.records.is_empty())
+            };
+            let ((outcome, stores_nothing), commit) = shard.start(Urgency::Now, attempt).await?;
+            shard.durable(commit.clone()).await?;
+            if stores_nothing && matches!(outcome, Ok(_) | Err(Blocked::Refused(_))) {
+                self.confirm_leadership(&commit).await?;
+            }
+            match outcome {
                 Ok(result) => return Ok(result),
                 Err(Blocked::Refused(code)) => return Err(code),
                 Err(Blocked::OnProducerId) => fresh_id = Some(self.fresh_producer_id().await?),

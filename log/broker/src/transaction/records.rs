@@ -75,6 +75,8 @@ pub(crate) struct Transaction {
     pub session: Option<SessionId>,
     pub timeout_ms: i32,
     pub phase: Phase,
+    /// That of the last transaction to have begun. Each has a higher one.
+    pub serial: u64,
     /// A group's offsets are enrolled as its partition of `__consumer_offsets`.
     pub partitions: BTreeSet<PartitionKey>,
     pub started_ms: Option<i64>,

@@ -65,7 +65,7 @@ impl Scenario {
     }
 
     fn enrol(&mut self, producer: Producer) -> Result<(), Blocked> {
-        self.step(|machine, out| machine.enrol("p", producer, PARTITIONS, out))
+        self.step(|machine, out| machine.enrol("p", producer, PARTITIONS, out)).map(drop)
     }
 
     fn end(
@@ -81,7 +81,7 @@ impl Scenario {
     }
 
     fn complete(&mut self) {
-        self.step(|machine, out| machine.complete("p", out));
+        self.step(|machine, out| machine.complete("p", machine.get("p").unwrap().serial, out));
     }
 
     fn phase(&self) -> Phase {
@@ -110,7 +110,8 @@ fn the_next_transaction_waits_for_the_markers_of_the_last() {
     assert_eq!((s.enrol(me), s.init(None)), (Err(Blocked::OnMarkers), Err(Blocked::OnMarkers)));
     s.complete();
     s.enrol(me).unwrap();
-    assert_eq!(s.machine.check_enrolled("p", me, PARTITIONS), Ok(Offset(s.log.len() as u64)));
+    let (_, durable_through) = s.machine.check_enrolled("p", me, PARTITIONS).unwrap();
+    assert_eq!(durable_through, Offset(s.log.len() as u64));
 }
 
 #[test]
@@ -195,6 +196,6 @@ fn the_stored_format_is_stable() {
     let (key, value) = Scenario::ongoing().log.pop().unwrap();
     assert_eq!(key, [1, 0, 1, b'p']);
     let expected =
-        [&[1, 0, 0, 0, 0, 0xa0, 0x9c, 1, 1, 1, 16][..], &[0xff; 16], &[0, 1, 0, 0]].concat();
+        [&[1, 0, 0, 0, 0, 0xa0, 0x9c, 1, 1, 1, 1, 16][..], &[0xff; 16], &[0, 1, 0, 0]].concat();
     assert_eq!(value, Some(expected));
 }

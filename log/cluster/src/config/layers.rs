@@ -4,7 +4,9 @@ use std::str::FromStr;
 
 use millstream_protocol::batch::Compression;
 
-use super::{CONFIGS, ConfigDef, ConfigMap, list_items};
+use super::{CONFIGS, ConfigDef, ConfigMap, ThrottledReplicas, list_items};
+use crate::Topic;
+use crate::partition::default_min_in_sync;
 
 /// Where a value comes from, numbered as on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +45,8 @@ pub struct ConfigLayers<'a> {
     pub cluster: Option<&'a ConfigMap>,
     /// A node's start-up entries.
     pub startup: Option<&'a ConfigMap>,
+    /// How many replicas a topic has, or could have. Two built-in defaults depend on it.
+    pub copies: usize,
 }
 
 /// The configs in force for one topic. [`CONFIGS`] describes each.
@@ -64,8 +68,9 @@ pub struct TopicConfig {
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
-    pub min_insync_replicas: usize,
     pub fsync: bool,
+    pub throttled_leaders: ThrottledReplicas,
+    pub throttled_followers: ThrottledReplicas,
 }
 
 /// How topics are created when the request does not say.
@@ -81,8 +86,9 @@ pub struct TopicDefaults {
 
 impl<'a> ConfigLayers<'a> {
     /// These layers beneath a topic's own entries.
-    pub fn under(self, topic: &'a ConfigMap) -> Self {
-        Self { topic: Some(topic), ..self }
+    pub fn under(self, topic: &'a Topic) -> Self {
+        let copies = topic.partitions.first().map_or(self.copies, |first| first.copies());
+        Self { topic: Some(&topic.configs), copies, ..self }
     }
 
     /// Every value set for `def`, strongest first and ending with its default.
@@ -97,7 +103,13 @@ impl<'a> ConfigLayers<'a> {
         let set = layers.into_iter().filter_map(|(entries, name, source)| {
             Some(ConfigValue { name: name?, value: entries?.get(name?)?, source })
         });
-        set.chain([ConfigValue { name, value: def.default, source: ConfigSource::Default }])
+        let count = |count: usize| ["1", "2", "3"][count.clamp(1, 3) - 1];
+        let value = match name {
+            "default.replication.factor" => count(self.copies),
+            "min.insync.replicas" => count(default_min_in_sync(self.copies)),
+            _ => def.default,
+        };
+        set.chain([ConfigValue { name, value, source: ConfigSource::Default }])
     }
 
     /// The value in force for `def`.
@@ -105,10 +117,29 @@ impl<'a> ConfigLayers<'a> {
         self.values(def).next().expect("the default is always there")
     }
 
-    fn get<T: FromStr>(self, name: &str) -> T {
+    fn values_of(self, name: &str) -> impl Iterator<Item = ConfigValue<'a>> {
         let def = CONFIGS.iter().find(|def| def.topic_name.unwrap_or(def.broker_name) == name);
-        let mut values = self.values(def.expect("the name is in the table"));
-        values.find_map(|set| set.value.parse().ok()).expect("the default parses")
+        self.values(def.expect("the name is in the table"))
+    }
+
+    pub(crate) fn get<T: FromStr>(self, name: &str) -> T {
+        self.values_of(name).find_map(|set| set.value.parse().ok()).expect("the default parses")
+    }
+
+    /// The value of `name`, unless it is left to its built-in default.
+    pub(crate) fn get_if_set<T: FromStr>(self, name: &str) -> Option<T> {
+        let set = self.values_of(name).next().filter(|set| set.source != ConfigSource::Default);
+        set?.value.parse().ok()
+    }
+
+    /// How many bytes a second this node sends to throttled replicas, if there is a limit.
+    pub fn leader_throttle(self) -> Option<u64> {
+        self.get_if_set("leader.replication.throttled.rate")
+    }
+
+    /// How many bytes a second this node's throttled replicas receive, if there is a limit.
+    pub fn follower_throttle(self) -> Option<u64> {
+        self.get_if_set("follower.replication.throttled.rate")
     }
 
     /// The typed configs of the topic on top of these layers.
@@ -134,8 +165,9 @@ impl<'a> ConfigLayers<'a> {
             log_append_time: self.get::<String>("message.timestamp.type") == "LogAppendTime",
             timestamp_before_max_ms: self.get("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: self.get("message.timestamp.after.max.ms"),
-            min_insync_replicas: self.get("min.insync.replicas"),
             fsync: self.get("fsync.enable"),
+            throttled_leaders: self.get("leader.replication.throttled.replicas"),
+            throttled_followers: self.get("follower.replication.throttled.replicas"),
         }
     }
 

@@ -2,20 +2,24 @@
 
 mod layers;
 mod table;
+mod throttled;
 
 use std::collections::BTreeMap;
 
 pub use layers::{ConfigLayers, ConfigSource, ConfigValue, TopicConfig, TopicDefaults};
 use millstream_protocol::ErrorCode;
 pub use table::CONFIGS;
+pub use throttled::ThrottledReplicas;
 
 use crate::Refusal;
 
 /// Config values by name.
 pub type ConfigMap = BTreeMap<String, String>;
 
-/// Longer than any legal value, and short enough to quote in an error.
+/// Longer than any legal value but a list of replicas, and short enough to quote in an error.
 const MAX_CONFIG_TEXT_BYTES: usize = 256;
+/// The most that a string can hold in Kafka's protocol.
+const MAX_REPLICA_LIST_BYTES: usize = i16::MAX as usize;
 
 /// Which of a config's two names applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +45,8 @@ pub enum ConfigKind {
     Choice(&'static [&'static str]),
     /// Some of these words, separated by commas.
     List(&'static [&'static str]),
+    /// What [`ThrottledReplicas`] parses.
+    Replicas,
 }
 
 /// One row of [`CONFIGS`].
@@ -95,7 +101,8 @@ pub fn check_config(level: ConfigLevel, name: &str, value: &str) -> Result<Strin
 
 impl ConfigKind {
     fn canonical(self, value: &str) -> Option<String> {
-        if value.len() > MAX_CONFIG_TEXT_BYTES {
+        let is_long = self == Self::Replicas;
+        if value.len() > if is_long { MAX_REPLICA_LIST_BYTES } else { MAX_CONFIG_TEXT_BYTES } {
             return None;
         }
         match self {
@@ -114,6 +121,10 @@ impl ConfigKind {
                 let items: Vec<_> = list_items(value).collect();
                 items.iter().all(|item| words.contains(item)).then(|| items.join(","))
             }
+            Self::Replicas => {
+                let items: Vec<_> = list_items(value).collect();
+                value.parse::<ThrottledReplicas>().is_ok().then(|| items.join(","))
+            }
         }
     }
 
@@ -125,6 +136,9 @@ impl ConfigKind {
             Self::Ratio => "a number from 0 to 1".into(),
             Self::Choice(words) => format!("one of {}", words.join(", ")),
             Self::List(words) => format!("a comma-separated list of {}", words.join(", ")),
+            Self::Replicas => {
+                format!("* or PARTITION:NODE pairs with commas, in {MAX_REPLICA_LIST_BYTES} bytes")
+            }
         }
     }
 }

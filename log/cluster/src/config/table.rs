@@ -1,7 +1,7 @@
 //! The one table of configs.
 
 use super::ConfigDef;
-use super::ConfigKind::{Boolean, Choice, Int, List, Long, Ratio};
+use super::ConfigKind::{Boolean, Choice, Int, List, Long, Ratio, Replicas};
 
 const NEVER: &str = "9223372036854775807";
 const SEVEN_DAYS_MS: &str = "604800000";
@@ -49,7 +49,8 @@ pub static CONFIGS: &[ConfigDef] = configs! {
     Some("message.timestamp.after.max.ms"), "log.message.timestamp.after.max.ms", Long(0), NEVER,
         "How far a record's timestamp may lie ahead of the broker's clock.";
     Some("min.insync.replicas"), "min.insync.replicas", Int(1), "1",
-        "How many replicas must be in sync for acks=all, capped at the replica count.";
+        "How many replicas must be in sync for records to be committed, capped at the replica \
+         count. By default 2 with three or more replicas, and otherwise 1.";
     Some("fsync.enable"), "log.fsync.enable", Boolean, "true",
         "Whether records are fsynced before they are acknowledged or read. Without it, a power \
          cut can lose acknowledged records.";
@@ -57,7 +58,11 @@ pub static CONFIGS: &[ConfigDef] = configs! {
         Choice(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]), "producer",
         "The codec that batches are stored in. `producer` stores them as they arrive.";
     Some("unclean.leader.election.enable"), "unclean.leader.election.enable", Boolean, "false",
-        NO_EFFECT;
+        "Whether a replica that may lack committed records is elected when no other is left.";
+    Some("leader.replication.throttled.replicas"), "leader.replication.throttled.replicas",
+        Replicas, "", "The replicas whose sending is throttled, as PARTITION:NODE pairs, or `*`.";
+    Some("follower.replication.throttled.replicas"), "follower.replication.throttled.replicas",
+        Replicas, "", "The replicas whose receiving is throttled, as PARTITION:NODE pairs, or `*`.";
     Some("compression.gzip.level"), "compression.gzip.level", Int(-1), "-1", NO_EFFECT;
     Some("compression.lz4.level"), "compression.lz4.level", Int(1), "9", NO_EFFECT;
     Some("compression.zstd.level"), "compression.zstd.level", Int(-131_072), "3", NO_EFFECT;
@@ -75,5 +80,14 @@ pub static CONFIGS: &[ConfigDef] = configs! {
     None, "num.partitions", Int(1), "1",
         "The partition count of a topic created without one.";
     None, "default.replication.factor", Int(1), "1",
-        "The replica count of a topic created without one.";
+        "The replica count of a topic created without one. By default the number of nodes, up to 3.";
+    None, "auto.leader.rebalance.enable", Boolean, "true",
+        "Whether leadership returns to a partition's first replica once that is in sync.";
+    None, "placement.enable", Boolean, "true",
+        "Whether new partitions are placed on this node. Draining a node turns it off.";
+    None, "leader.replication.throttled.rate", Long(1), NEVER,
+        "How many bytes a second a node's throttled replicas send to followers that are catching up.";
+    None, "follower.replication.throttled.rate", Long(1), NEVER,
+        "How many bytes a second a node's throttled replicas receive while they catch up.";
+    None, "replica.alter.log.dirs.io.max.bytes.per.second", Long(1), NEVER, NO_EFFECT;
 };

@@ -3,11 +3,12 @@
 use bytes::Buf;
 
 use super::header::{CONTROL, TRANSACTIONAL};
-use super::{Batch, BatchBuilder, BatchProducer, Compression};
+use super::{Batch, BatchBuilder, BatchProducer, Compression, Header};
 use crate::{ProducerEpoch, ProducerId};
 
-/// Markers are never compressed in practice, and hold ten bytes.
+/// Markers are never compressed in practice, and hold a few bytes.
 const MAX_MARKER_BYTES: usize = 1024;
+const SERIAL_HEADER: &[u8] = b"serial";
 
 /// How a transaction ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +26,9 @@ pub struct Marker {
     pub outcome: Outcome,
     /// The epoch of the coordinator that decided it. Kafka's admin tools may send -1.
     pub coordinator_epoch: i32,
+    /// Rises with each transaction of a producer, which tells a repeated marker from a new one.
+    /// Only Millstream's coordinator gives one. It is a header, which clients ignore.
+    pub serial: Option<u64>,
 }
 
 impl Batch {
@@ -35,7 +39,9 @@ impl Batch {
         let mut value = [0; 6];
         value[2..].copy_from_slice(&marker.coordinator_epoch.to_be_bytes());
         let mut builder = BatchBuilder::new();
-        builder.push(timestamp, Some(&key), Some(&value), []);
+        let serial = marker.serial.map(u64::to_be_bytes);
+        let header = serial.as_ref().map(|serial| Header { key: SERIAL_HEADER, value: Some(serial) });
+        builder.push(timestamp, Some(&key), Some(&value), header);
         let producer = BatchProducer { id, epoch, base_sequence: -1 };
         builder.finish_with_flags(Compression::None, Some(producer), TRANSACTIONAL | CONTROL)
     }
@@ -53,6 +59,8 @@ impl Batch {
             [0, 1] => Outcome::Commit,
             _ => return None,
         };
-        Some(Marker { outcome, coordinator_epoch: record.value?.get(2..6)?.get_i32() })
+        let serial = { record.headers }.find(|header| header.key == SERIAL_HEADER);
+        let serial = serial.and_then(|header| header.value?.try_get_u64().ok());
+        Some(Marker { outcome, coordinator_epoch: record.value?.get(2..6)?.get_i32(), serial })
     }
 }

@@ -207,8 +207,8 @@ fn compacting_a_batch_keeps_offsets_timestamps_and_its_range() {
 
 #[test]
 fn markers_have_the_layout_that_kafka_gives_them() {
-    for (outcome, kind) in [(Outcome::Abort, 0), (Outcome::Commit, 1)] {
-        let marker = Marker { outcome, coordinator_epoch: 258 };
+    for (outcome, kind, serial) in [(Outcome::Abort, 0, None), (Outcome::Commit, 1, Some(5))] {
+        let marker = Marker { outcome, coordinator_epoch: 258, serial };
         let batch = Batch::marker(ProducerId(7), ProducerEpoch(3), marker, 9);
         assert_eq!(batch.as_marker(), Some(marker));
         let record = &peer_decode(&batch)[0];
@@ -231,7 +231,7 @@ fn validation_refuses_batches_that_contradict_themselves() {
     let (count, delta) = (good.record_count, good.last_offset_delta);
     let mut swapped = records.clone();
     swapped.swap(1, 2);
-    let marker = Marker { outcome: Outcome::Commit, coordinator_epoch: 0 };
+    let marker = Marker { outcome: Outcome::Commit, coordinator_epoch: 0, serial: None };
     let bad = [
         forge(BatchHeader { record_count: count - 1, ..*good }, body(&good)),
         forge(

@@ -71,7 +71,7 @@ pub(crate) fn marker(id: u64, epoch: u16, outcome: Outcome, coordinator_epoch: i
     Batch::marker(
         ProducerId(id),
         ProducerEpoch(epoch),
-        Marker { outcome, coordinator_epoch },
+        Marker { outcome, coordinator_epoch, serial: None },
         i64::MAX,
     )
 }

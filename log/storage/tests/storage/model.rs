@@ -69,6 +69,7 @@ impl Model {
         let open =
             newest_first().take_while(|batch| batch.is_transactional() && !batch.is_control());
         Some(ActiveProducer {
+            last_ended: None,
             id,
             epoch,
             last_sequence: this_epoch.filter_map(|batch| batch.last_sequence()).next(),

@@ -1,7 +1,8 @@
 //! Produce, in two steps: the append, which is ordered with the connection's other requests, and
-//! the wait for the fsync, which is not.
+//! the wait for the commit, which is not.
 
 mod check;
+mod first_batches;
 
 use std::io;
 use std::sync::Arc;
@@ -13,17 +14,15 @@ use millstream_cluster::Refusal;
 use millstream_protocol::batch::Batch;
 use millstream_protocol::messages::*;
 use millstream_protocol::{ErrorCode, TopicId};
+use millstream_storage::PartitionLog;
 use tokio::task::coop;
 
 use self::check::Rejection;
+pub(crate) use self::first_batches::FirstBatches;
 use super::{Caller, wire};
-use crate::clock::duration;
-use crate::node::Node;
-use crate::partition::{self, Commit, Partition, Urgency};
-use crate::transaction::Producer;
+use crate::partition::{Commit, Partition, Urgency};
+use crate::transaction::{Enrolment, Producer};
 
-/// A shorter timeout would fail writes that are merely waiting for one fsync.
-const MIN_TIMEOUT: Duration = Duration::from_secs(1);
 const NO_ACKS: i16 = 0;
 const LEADER_ACK: i16 = 1;
 const ALL_ACKS: i16 = -1;
@@ -32,11 +31,11 @@ const ALL_ACKS: i16 = -1;
 pub(crate) struct Appended {
     response: Option<ProduceResponse>,
     /// With the positions of the topic and the partition in the response.
-    commits: Vec<(usize, usize, Commit)>,
+    commits: Vec<(usize, usize, Arc<Partition>, Commit)>,
     timeout: Duration,
 }
 
-pub(crate) async fn append(caller: &Caller<'_>, request: ProduceRequest) -> io::Result<Appended> {
+pub(crate) async fn append(caller: &Caller<'_>, first_batches: &FirstBatches, request: ProduceRequest) -> io::Result<Appended> {
     let ProduceRequest { transactional_id, acks, timeout_ms, topic_data } = request;
     let view = caller.node.catalog.view();
     let mut response = ProduceResponse::default();
@@ -48,6 +47,7 @@ pub(crate) async fn append(caller: &Caller<'_>, request: ProduceRequest) -> io::
                 ..13 => view.partition(&name, index),
                 _ => view.partition_by_id(TopicId(topic_id), index),
             };
+            first_batches.note(&records, partition.as_ref().ok().map(|it| it.key), caller.node.steady_ms());
             let mut answer = PartitionProduceResponse { index, ..Default::default() };
             match check(caller, acks, partition, records).await {
                 Ok(ready) => {
@@ -61,7 +61,7 @@ pub(crate) async fn append(caller: &Caller<'_>, request: ProduceRequest) -> io::
     }
 
     let transactional_id = transactional_id.as_deref();
-    let enrolled = enrol(caller, transactional_id, checked.iter().map(|(_, _, ready)| ready)).await;
+    let enrolled = enrol(caller, transactional_id, checked.iter().map(|(_, _, ready)| ready).collect()).await;
     // Partitions that must first be opened or given a segment wait for the disk side by side.
     let unready = checked.iter().map(|(_, _, it)| (&it.partition, it.batch.size_bytes()));
     let unready = unready.filter(|(partition, bytes)| !partition.has_room_for(*bytes));
@@ -71,9 +71,10 @@ pub(crate) async fn append(caller: &Caller<'_>, request: ProduceRequest) -> io::
     let mut commits = Vec::new();
     for (topic, position, ready) in checked {
         let answer = &mut response.responses[topic].partition_responses[position];
-        match write(caller, transactional_id, &enrolled, ready, answer).await {
+        let check_order = |log: &_| first_batches.check(&ready.batch, ready.partition.key, log, caller.node.steady_ms());
+        match write(&ready, acks, &enrolled, check_order, answer).await {
             Ok(commit) if acks == ALL_ACKS && !commit.is_reached() => {
-                commits.push((topic, position, commit))
+                commits.push((topic, position, ready.partition, commit))
             }
             Ok(_) => {}
             Err(refusal) => refuse(answer, refusal),
@@ -87,7 +88,7 @@ pub(crate) async fn append(caller: &Caller<'_>, request: ProduceRequest) -> io::
         // Closing is the only way to make such a client refresh its metadata.
         return Err(io::Error::other(format!("a produce with acks=0 failed: {cause}")));
     }
-    let timeout = duration(timeout_ms).max(MIN_TIMEOUT);
+    let timeout = wire::timeout(timeout_ms);
     Ok(Appended { response: Some(response).filter(|_| acks != NO_ACKS), commits, timeout })
 }
 
@@ -96,12 +97,12 @@ impl Appended {
     pub(crate) async fn acknowledge(self) -> Option<ProduceResponse> {
         let mut response = self.response?;
         let deadline = tokio::time::Instant::now() + self.timeout;
-        for (topic, position, commit) in self.commits {
+        for (topic, position, partition, commit) in self.commits {
             let late = |_| {
-                Err(Refusal::new(ErrorCode::REQUEST_TIMED_OUT, "the disk did not sync in time"))
+                Err(Refusal::new(ErrorCode::REQUEST_TIMED_OUT, "the replicas did not store it in time"))
             };
             if let Err(refusal) =
-                tokio::time::timeout_at(deadline, commit.wait()).await.unwrap_or_else(late)
+                tokio::time::timeout_at(deadline, partition.committed(commit)).await.unwrap_or_else(late)
             {
                 refuse(&mut response.responses[topic].partition_responses[position], refusal);
             }
@@ -122,15 +123,31 @@ impl Ready {
         Some(Producer { id: producer.id, epoch: producer.epoch })
     }
 
-    fn append(&self, node: &Node, transactional_id: &str) -> Result<partition::Appended, Refusal> {
-        self.partition.append(&self.batch, Urgency::Now, || {
-            let Some(producer) = self.transactional_producer() else { return Ok(()) };
-            node.transactions
-                .confirm_enrolled(transactional_id, producer, self.partition.key)
-                .map_err(outside_transaction)
+    /// Whether its transaction has records here and no marker yet. That marker is sure to come,
+    /// so the coordinator need not be asked again.
+    fn continues_transaction(&self, log: &PartitionLog) -> bool {
+        self.transactional_producer().is_some_and(|producer| {
+            let known = log.producer(producer.id);
+            known.is_some_and(|it| it.epoch == producer.epoch && it.transaction_start.is_some())
         })
     }
+
+    /// Checks, under the lock that a marker needs, that the batch would land before its marker.
+    fn check_transaction(&self, log: &PartitionLog, enrolled: &Enrolled) -> Result<(), Refusal> {
+        let Some(producer) = self.transactional_producer() else { return Ok(()) };
+        let last_ended = log.producer(producer.id).and_then(|known| known.last_ended);
+        match enrolled.clone()? {
+            _ if self.continues_transaction(log) => Ok(()),
+            Some((enrolled, serial)) if enrolled == producer && Some(serial) > last_ended => Ok(()),
+            Some((enrolled, _)) if enrolled != producer => Err(outside_transaction(ErrorCode::INVALID_TXN_STATE)),
+            // The marker came in between, or the answer was stale. A retry finds out which.
+            _ => Err(outside_transaction(ErrorCode::NOT_COORDINATOR)),
+        }
+    }
 }
+
+/// The producer and serial of the transaction, if the coordinator had to be asked.
+type Enrolled = Result<Option<(Producer, u64)>, Refusal>;
 
 async fn check(
     caller: &Caller<'_>,
@@ -144,6 +161,7 @@ async fn check(
         let message = format!("acks is 0, 1 or -1, not {acks}");
         return Err(Refusal::new(ErrorCode::INVALID_REQUIRED_ACKS, message).into());
     }
+    partition.settings().check_leader(None)?;
     Ok(Ready {
         batch: check::check(caller, partition, records).await?,
         partition: partition.clone(),
@@ -155,36 +173,43 @@ async fn check(
 async fn enrol(
     caller: &Caller<'_>,
     transactional_id: Option<&str>,
-    batches: impl Iterator<Item = &Ready>,
-) -> Result<(), Refusal> {
-    let (producers, keys): (Vec<_>, Vec<_>) = batches
-        .filter_map(|ready| Some((ready.transactional_producer()?, ready.partition.key)))
-        .unzip();
-    let Some(&producer) = producers.first() else { return Ok(()) };
+    batches: Vec<&Ready>,
+) -> Enrolled {
+    let Some(producer) = batches.iter().find_map(|it| it.transactional_producer()) else { return Ok(None) };
     let Some(id) = transactional_id else {
         let message = "a transactional batch needs the request to name its transactional id";
         return Err(Refusal::new(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED, message));
     };
-    caller
-        .node
-        .transactions
-        .enrol(id, producer, &keys, caller.version >= 12)
-        .await
-        .map_err(|code| outside_transaction(wire::abortable(code, caller.version >= 11)))
+    Partition::open_all(batches.iter().map(|ready| &ready.partition).collect()).await;
+    let (mut partitions, mut needs_coordinator) = (Vec::new(), false);
+    for ready in batches.into_iter().filter(|ready| ready.transactional_producer().is_some()) {
+        partitions.push(ready.partition.key);
+        needs_coordinator |= ready.partition.inspect(|log| ready.continues_transaction(log)).await != Ok(true);
+    }
+    if !needs_coordinator {
+        return Ok(None);
+    }
+    let enrolment = Enrolment { id: id.into(), producer, partitions, may_add: caller.version >= 12 };
+    match caller.node.transactions.enrol_anywhere(enrolment).await {
+        Ok(serial) => Ok(Some((producer, serial))),
+        Err(code) => Err(outside_transaction(wire::abortable(code, caller.version >= 11))),
+    }
 }
 
 async fn write(
-    caller: &Caller<'_>,
-    transactional_id: Option<&str>,
-    enrolled: &Result<(), Refusal>,
-    ready: Ready,
+    ready: &Ready,
+    acks: i16,
+    enrolled: &Enrolled,
+    check_order: impl FnOnce(&PartitionLog) -> Result<(), Refusal>,
     answer: &mut PartitionProduceResponse,
 ) -> Result<Commit, Rejection> {
     ready.partition.open().await?;
     if ready.transactional_producer().is_some() {
         enrolled.clone()?;
     }
-    let appended = match ready.append(caller.node, transactional_id.unwrap_or_default()) {
+    let urgency = if acks == ALL_ACKS { Urgency::Now } else { Urgency::Unawaited };
+    let precondition = |log: &_| ready.check_transaction(log, enrolled).and_then(|()| check_order(log));
+    let appended = match ready.partition.append(&ready.batch, urgency, precondition) {
         Ok(appended) => appended,
         Err(refusal) => return Err(Rejection::by(&ready.partition, refusal).await),
     };
@@ -215,7 +240,11 @@ fn outside_transaction(code: ErrorCode) -> Refusal {
         // Producers do not expect a coordinator's errors here. They retry this one, as with Kafka.
         ErrorCode::COORDINATOR_NOT_AVAILABLE | ErrorCode::CONCURRENT_TRANSACTIONS => Refusal::new(
             ErrorCode::KAFKA_STORAGE_ERROR,
-            "the transaction cannot be stored; check the disk",
+            "the transaction cannot be stored; check the disks and that enough nodes are running",
+        ),
+        ErrorCode::NOT_COORDINATOR | ErrorCode::COORDINATOR_LOAD_IN_PROGRESS => Refusal::new(
+            ErrorCode::NOT_ENOUGH_REPLICAS,
+            "the transaction's coordinator has yet to confirm that it is open",
         ),
         code @ (ErrorCode::INVALID_TXN_STATE | ErrorCode::TRANSACTION_ABORTABLE) => {
             Refusal::new(code, "the partition is not part of an open transaction of this producer")

@@ -9,7 +9,7 @@ use millstream_cluster::{Metadata, Refusal};
 use millstream_protocol::messages::{
     ConsumerGroupHeartbeatResponse, HeartbeatAssignment, HeartbeatTopicPartitions,
 };
-use millstream_protocol::{ErrorCode, Generation, Offset, TopicId};
+use millstream_protocol::{ErrorCode, Generation, TopicId};
 
 use super::assignor::Subscriber;
 use super::{Assignor, ConsumerGroup, by_topic, subscription};
@@ -84,7 +84,7 @@ impl ConsumerGroup {
     pub(in crate::group) fn heartbeat(
         &mut self,
         beat: &Heartbeat,
-        (metadata, metadata_offset): (&Metadata, Offset),
+        metadata: &Metadata,
         config: &GroupConfig,
         out: &mut Out,
     ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
@@ -106,7 +106,7 @@ impl ConsumerGroup {
         beat.update(&mut sender.member);
 
         let cause = self.change_in_members(&sender).or_else(|| {
-            let has_changed = self.have_topics_changed(metadata, metadata_offset);
+            let has_changed = self.have_topics_changed(metadata);
             has_changed.then(|| "the subscribed topics changed".into())
         });
         let epoch = cause.map_or(self.stored.epoch, |cause| self.next_epoch(&cause));
@@ -212,16 +212,17 @@ impl ConsumerGroup {
         Some(format!("member {id} {event}"))
     }
 
-    fn have_topics_changed(&mut self, metadata: &Metadata, offset: Offset) -> bool {
+    fn have_topics_changed(&mut self, metadata: &Metadata) -> bool {
+        let version = metadata.version();
         // An assignment that is due anyway takes in any change.
-        if self.topics_checked_at == Some(offset) || self.stored.epoch != self.stored.target_epoch {
+        if self.topics_checked_at == Some(version) || self.stored.epoch != self.stored.target_epoch {
             return false;
         }
         let subscriptions = self.members.values().map(|member| &member.stored.subscription);
         let resolved = subscription::resolve(subscriptions, metadata);
         let has_changed = partition_counts(resolved.values(), metadata) != self.stored.topics;
         if !has_changed {
-            self.topics_checked_at = Some(offset);
+            self.topics_checked_at = Some(version);
         }
         has_changed
     }

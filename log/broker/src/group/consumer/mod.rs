@@ -16,7 +16,7 @@ use millstream_protocol::messages::{
     DescribedAssignment, DescribedConsumerGroup, DescribedConsumerGroupMember,
     DescribedTopicPartitions,
 };
-use millstream_protocol::{ErrorCode, Generation, Offset, TopicId};
+use millstream_protocol::{ErrorCode, Generation, TopicId};
 pub(crate) use subscription::Subscription;
 
 use super::machine::Out;
@@ -63,8 +63,8 @@ pub(crate) struct ConsumerGroup {
     static_members: BTreeMap<String, String>,
     /// How many members hold each partition: one, except in the middle of a replay.
     holders: BTreeMap<PartitionKey, u32>,
-    /// The metadata offset at which the subscribed topics were last found unchanged.
-    topics_checked_at: Option<Offset>,
+    /// The metadata version at which the subscribed topics were last found unchanged.
+    topics_checked_at: Option<u64>,
 }
 
 impl ConsumerGroup {

@@ -109,8 +109,9 @@ impl<'a> Filter<'a> {
         }
     }
 
-    /// A live producer's state derives from its last batches. And the pass's last batch carries
-    /// readers over the gap before it, to an end of the log that they could not otherwise reach.
+    /// A live producer's state derives from its last batches, and an epoch's start from its first.
+    /// And the pass's last batch carries readers over the gap before it, to an end of the log that
+    /// they could not otherwise reach.
     fn must_keep_header(&self, batch: &BatchHeader) -> bool {
         batch.next_offset() == self.end || self.plan.defining_batches.contains(&batch.base_offset())
     }

@@ -110,7 +110,7 @@ impl PartitionLog {
             start_offset: self.start_offset,
             dirty_from: self.compacted_until.max(self.start_offset),
             removable_until,
-            defining_batches: self.tip.history.producers.defining_batches().collect(),
+            defining_batches: self.tip.history.defining_batches().collect(),
             first_serial: self.take_serials(inputs.len()),
             rewrites: self.rewrites,
             inputs,

@@ -1,60 +1,8 @@
-//! The controller and the metadata together.
+//! Topics, configs and the stored format.
 
-use millstream_protocol::{ErrorCode, NodeId, TopicId};
-use uuid::Uuid;
-
-use crate::config::{CONFIGS, ConfigLayers, ConfigLevel, check_config};
+use super::*;
+use crate::config::{CONFIGS, ConfigLevel, check_config};
 use crate::versioned::FormatError;
-use crate::*;
-
-fn controller(metadata: &Metadata) -> Controller<'_> {
-    let limits = Limits { max_new_partitions: 10, max_partitions: 15 };
-    Controller { metadata, defaults: ConfigLayers::default(), limits }
-}
-
-fn carry_out(
-    metadata: &mut Metadata,
-    command: impl FnOnce(Controller<'_>) -> Result<Vec<MetadataRecord>, Refusal>,
-) -> Result<(), ErrorCode> {
-    let records = command(controller(metadata)).map_err(|refusal| refusal.code)?;
-    records.into_iter().for_each(|record| metadata.apply(record));
-    Ok(())
-}
-
-fn topic(name: &str, placement: Placement) -> NewTopic {
-    NewTopic {
-        id: TopicId(Uuid::new_v4()),
-        name: name.into(),
-        placement,
-        configs: Default::default(),
-    }
-}
-
-fn spread(partitions: i32, replication_factor: i32) -> Placement {
-    Placement::Spread { partitions: Some(partitions), replication_factor: Some(replication_factor) }
-}
-
-fn assigned(replicas: &[&[u32]]) -> Placement {
-    Placement::Assigned(
-        replicas.iter().map(|ids| ids.iter().copied().map(NodeId).collect()).collect(),
-    )
-}
-
-/// Three nodes, and a topic `a.b` of six partitions with two replicas each.
-fn cluster() -> (Metadata, TopicId) {
-    let mut metadata = Metadata::default();
-    metadata.apply(MetadataRecord::Cluster(ClusterId(Uuid::max())));
-    for id in 1..=3 {
-        metadata.apply(controller(&metadata).register_node(NodeId(id), None));
-    }
-    let new = topic("a.b", spread(6, 2));
-    carry_out(&mut metadata, |it| it.create_topic(&new)).unwrap();
-    (metadata, new.id)
-}
-
-fn change(name: &str, operation: ConfigOperation) -> ConfigChange {
-    ConfigChange { name: name.into(), operation }
-}
 
 #[test]
 fn leaders_and_replicas_are_spread_evenly() {
@@ -135,7 +83,7 @@ fn lists_gain_and_lose_items_starting_from_the_value_in_force() {
             it.alter_configs(ConfigScope::Topic(id), &[change(name, operation)])
         })?;
         let config = ConfigLayers::default()
-            .under(&metadata.topic_by_id(id).unwrap().configs)
+            .under(metadata.topic_by_id(id).unwrap())
             .topic_config();
         Ok((config.compact, config.delete))
     };
@@ -190,11 +138,7 @@ fn a_snapshot_rebuilds_the_same_metadata() {
     let (first_block, record) = controller(&metadata).allocate_producer_ids();
     metadata.apply(record);
 
-    let mut rebuilt = Metadata::default();
-    carry_out(&mut rebuilt, |_| {
-        Ok(versioned::decode(&versioned::encode(&metadata.snapshot())).unwrap())
-    })
-    .unwrap();
+    let rebuilt: Metadata = versioned::decode(&versioned::encode(&metadata)).unwrap();
     assert_eq!(rebuilt, metadata);
     assert_eq!(controller(&rebuilt).allocate_producer_ids().0.start, first_block.end);
 }
@@ -210,7 +154,7 @@ fn the_stored_format_is_stable_and_later_ones_are_refused() {
         &id,
         b"\x01t\x03",
         &id,
-        &[0, 1, 2, 1, 2, 1, 2, 0, 0, 5, 2],
+        &[0, 1, 2, 1, 2, 0, 1, 1, 2, 0, 0, 0, 5, 2],
         &id,
         b"\x08flush.ms\x01\x017",
     ];
