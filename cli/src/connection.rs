@@ -34,6 +34,10 @@ pub(crate) enum IfMissing {
 }
 
 impl Connection {
+    pub(crate) fn with_timeout_of_at_least(self, timeout: Duration) -> Self {
+        Self { timeout: self.timeout.max(timeout), ..self }
+    }
+
     /// Runs `work`, and closes the log however that ends.
     pub(crate) async fn with_log(
         &self,

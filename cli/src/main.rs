@@ -4,6 +4,7 @@ mod commands;
 mod connection;
 mod failure;
 mod output;
+mod placement;
 mod position;
 mod signals;
 
@@ -26,13 +27,15 @@ struct Arguments {
     #[arg(long, global = true, value_name = "LEVEL", env = "MILLSTREAM_LOG_LEVEL")]
     #[arg(hide_short_help = true, display_order = 1000)]
     log_level: Option<LevelFilter>,
+    /// Stop when standard input closes, as it does when the process that started this one ends
+    #[arg(long, global = true, hide = true)]
+    supervised: bool,
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, log_level } = Arguments::parse();
-    let is_server = matches!(command, Command::Serve(_));
+    let Arguments { command, log_level, supervised } = Arguments::parse();
     tracing_subscriber::fmt()
-        .with_max_level(log_level.unwrap_or(if is_server {
+        .with_max_level(log_level.unwrap_or(if command.is_server() {
             LevelFilter::INFO
         } else {
             LevelFilter::WARN
@@ -42,13 +45,13 @@ fn main() -> ExitCode {
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    run(command).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    run(command, supervised).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
-fn run(command: Command) -> Outcome {
+fn run(command: Command, is_supervised: bool) -> Outcome {
     let runtime = tokio::runtime::Runtime::new()
         .map_err(|error| Failure::Failed(format!("cannot start threads: {error}")))?;
-    let outcome = runtime.block_on(async { command.run(signals::interrupt()?).await });
+    let outcome = runtime.block_on(async { command.run(signals::interrupt(is_supervised)?).await });
     // A thread may still be waiting for a pipe or a name server, and nothing needs its answer.
     runtime.shutdown_background();
     outcome

@@ -19,7 +19,9 @@ const ECHO_WINDOW: Duration = Duration::from_millis(250);
 pub(crate) type Interrupt = Shared<BoxFuture<'static, ()>>;
 
 /// Takes over Ctrl-C and SIGTERM. The first asks for a clean stop, and a second exits at once.
-pub(crate) fn interrupt() -> Outcome<Interrupt> {
+///
+/// For a supervised process, the end of standard input counts as the first.
+pub(crate) fn interrupt(is_supervised: bool) -> Outcome<Interrupt> {
     let listen = |kind| {
         signal(kind).map_err(|error| Failure::Failed(format!("cannot handle signals: {error}")))
     };
@@ -43,7 +45,13 @@ pub(crate) fn interrupt() -> Outcome<Interrupt> {
         }
         std::process::exit(KILLED_STATUS);
     });
-    Ok(stopped.map(drop).boxed().shared())
+    let orphaned = async move {
+        if !is_supervised {
+            future::pending::<()>().await;
+        }
+        _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
+    };
+    Ok(future::select(stopped, orphaned.boxed()).map(drop).boxed().shared())
 }
 
 /// For work that has nothing to finish when it is interrupted.

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 mod bench;
+mod cluster;
 mod completions;
 mod consume;
 mod group;
@@ -17,18 +18,27 @@ pub(crate) enum Command {
     Consume(consume::Consume),
     Topic(topic::Topic),
     Group(group::Group),
+    Cluster(cluster::Cluster),
     Serve(serve::Serve),
     Bench(bench::Bench),
     Completions(completions::Completions),
 }
 
 impl Command {
+    pub(crate) fn is_server(&self) -> bool {
+        match self {
+            Self::Cluster(command) => command.is_server(),
+            other => matches!(other, Self::Serve(_)),
+        }
+    }
+
     pub(crate) async fn run(self, interrupt: Interrupt) -> Outcome {
         match self {
             Self::Produce(command) => command.run(interrupt).await,
             Self::Consume(command) => command.run(interrupt).await,
             Self::Topic(command) => command.run(interrupt).await,
             Self::Group(command) => command.run(interrupt).await,
+            Self::Cluster(command) => command.run(interrupt).await,
             Self::Serve(command) => command.run(interrupt).await,
             Self::Bench(command) => command.run(interrupt).await,
             Self::Completions(command) => command.run(),

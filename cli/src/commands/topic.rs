@@ -6,6 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use millstream_log::{ConfigChange, Log, NewTopic, Raw, Start, TopicDescription, host};
 use serde::Serialize;
 
+use super::cluster::{Throttle, set_replica_count};
 use super::parse_pair;
 use crate::connection::{Connection, IfMissing};
 use crate::failure::{Failure, Outcome};
@@ -46,7 +47,7 @@ enum Action {
         #[command(flatten)]
         format: Format,
     },
-    /// Change a topic's configs, or add partitions
+    /// Change a topic's configs or replica count, or add partitions
     Alter(Alter),
     /// Delete the records before a position
     Trim {
@@ -90,12 +91,19 @@ struct Create {
 
 #[derive(clap::Args, Debug)]
 #[command(group = clap::ArgGroup::new("changes").required(true).multiple(true))]
+#[command(mut_arg("throttle", |throttle| throttle.requires("replicas")))]
 struct Alter {
     /// The topic
     name: String,
     /// Grow to this many partitions. Keys then map to other partitions than before
     #[arg(long, value_name = "N", group = "changes")]
     partitions: Option<u32>,
+    /// Copy or drop replicas until each partition has this many, and wait for that
+    #[arg(long, value_name = "N", group = "changes")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    replicas: Option<u16>,
+    #[command(flatten)]
+    throttle: Throttle,
     /// Set a config
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair, group = "changes")]
     config: Vec<(String, String)>,
@@ -108,12 +116,23 @@ impl Topic {
     pub(crate) async fn run(self, interrupt: Interrupt) -> Outcome {
         let creates = matches!(self.action, Action::Create(_));
         let if_missing = if creates { IfMissing::Create } else { IfMissing::Fail };
-        let work = async |log: &Log| unless_interrupted(&interrupt, self.action.run(log)).await;
+        let work = async |log: &Log| {
+            let replica_change = self.action.replica_change();
+            unless_interrupted(&interrupt, self.action.run(log)).await?;
+            // On its own, because it has more to say when it is interrupted.
+            let Some((name, change)) = replica_change else { return Ok(()) };
+            set_replica_count(host::client(log), &name, change, &interrupt).await
+        };
         self.connection.with_log(if_missing, &interrupt, work).await
     }
 }
 
 impl Action {
+    fn replica_change(&self) -> Option<(String, (u16, Throttle))> {
+        let Self::Alter(Alter { name, replicas, throttle, .. }) = self else { return None };
+        Some((name.clone(), ((*replicas)?, *throttle)))
+    }
+
     async fn run(self, log: &Log) -> Outcome {
         match self {
             Self::Create(create) => create.run(log).await,
@@ -263,16 +282,27 @@ impl Described {
     }
 
     fn for_people(&self) -> String {
-        let mut partitions =
-            Table::new(["PARTITION", "START", "END", "LEADER", "REPLICAS", "IN SYNC"]);
+        let mut partitions = Table::new([
+            "PARTITION",
+            "START",
+            "END",
+            "LEADER",
+            "REPLICAS",
+            "IN SYNC",
+            "OUT OF SYNC",
+        ]);
         for partition in &self.partitions {
+            // Both in the order of the replicas, so that the columns compare at a glance.
+            let (in_sync, out_of_sync): (Vec<u32>, Vec<u32>) =
+                partition.replicas.iter().partition(|id| partition.in_sync_replicas.contains(id));
             partitions.row([
                 &partition.partition,
                 &joined(partition.start_offset),
                 &joined(partition.end_offset),
                 &partition.leader.map_or("offline".into(), |leader| leader.to_string()),
                 &joined(&partition.replicas),
-                &joined(&partition.in_sync_replicas),
+                &joined(in_sync),
+                &joined(out_of_sync),
             ]);
         }
         let mut configs = Table::new(["CONFIG", "VALUE", "SET BY"]);

@@ -51,6 +51,11 @@ impl Progress {
         Self { bar, drawing: Some(drawing) }
     }
 
+    /// Whether measuring the progress is of any use.
+    pub(crate) fn is_shown(&self) -> bool {
+        self.drawing.is_some()
+    }
+
     /// A handle for whoever does the work.
     pub(crate) fn bar(&self) -> ProgressBar {
         self.bar.clone()

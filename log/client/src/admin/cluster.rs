@@ -8,7 +8,7 @@ use millstream_protocol::messages::{
     DescribeQuorumResponsePartition, QuorumNode, QuorumReplicaState, RemoveRaftVoterRequest,
     UnregisterBrokerRequest,
 };
-use millstream_protocol::{NodeId, Offset, TopicPartition};
+use millstream_protocol::{ErrorCode, NodeId, Offset, TopicPartition};
 
 use crate::cluster::{Target, address};
 use crate::error::check;
@@ -121,13 +121,18 @@ impl Client {
         self.request(&Target::Controller, DescribeQuorumRequest { topics }, read).await
     }
 
-    /// Gives a running node a vote, or fails with [`AlreadyExists`](crate::ErrorKind) if it has one.
+    /// Gives a running node a vote, or fails with [`AlreadyExists`](crate::ErrorKind) if it has
+    /// one.
     ///
     /// Apache Kafka also needs the node's controller listeners, which it tells no client: add its
     /// voters with its own tools.
     pub async fn add_voter(&self, node: NodeId) -> Result<()> {
         let (quorum, nodes) = self.fetch_quorum().await?;
         let voter_id = wire::from_node(node);
+        let subject = format!("cannot make node {node} a voter");
+        if quorum.current_voters.iter().any(|state| state.replica_id == voter_id) {
+            return check(ErrorCode::DUPLICATE_VOTER, None, subject);
+        }
         let state = quorum.observers.iter().find(|state| state.replica_id == voter_id);
         let known = nodes.into_iter().find(|known| known.node_id == voter_id);
         let request = AddRaftVoterRequest {
@@ -137,9 +142,10 @@ impl Client {
             voter_directory_id: state.map(|state| state.replica_directory_id).unwrap_or_default(),
             listeners: known.map(|known| known.listeners).unwrap_or_default(),
         };
-        let subject = format!("cannot make node {node} a voter");
-        self.request(&Target::Controller, request, |response| {
-            check(response.error_code, response.error_message.as_deref(), &subject)
+        self.request(&Target::Controller, request, |response| match response.error_code {
+            // An attempt whose answer was lost has done it.
+            ErrorCode::DUPLICATE_VOTER => Ok(()),
+            code => check(code, response.error_message.as_deref(), &subject),
         })
         .await
     }
@@ -149,12 +155,16 @@ impl Client {
     pub async fn remove_voter(&self, node: NodeId) -> Result<()> {
         let (quorum, _) = self.fetch_quorum().await?;
         let voter_id = wire::from_node(node);
-        let state = quorum.current_voters.iter().find(|state| state.replica_id == voter_id);
-        let voter_directory_id = state.map(|state| state.replica_directory_id).unwrap_or_default();
-        let request = RemoveRaftVoterRequest { cluster_id: None, voter_id, voter_directory_id };
         let subject = format!("cannot take the vote of node {node}");
-        self.request(&Target::Controller, request, |response| {
-            check(response.error_code, response.error_message.as_deref(), &subject)
+        let Some(state) = quorum.current_voters.iter().find(|it| it.replica_id == voter_id) else {
+            return check(ErrorCode::VOTER_NOT_FOUND, None, subject);
+        };
+        let voter_directory_id = state.replica_directory_id;
+        let request = RemoveRaftVoterRequest { cluster_id: None, voter_id, voter_directory_id };
+        self.request(&Target::Controller, request, |response| match response.error_code {
+            // A controller that removes itself may step down before it has answered.
+            ErrorCode::VOTER_NOT_FOUND => Ok(()),
+            code => check(code, response.error_message.as_deref(), &subject),
         })
         .await
     }
