@@ -11,7 +11,10 @@ from harness.programs import LIBRARIES, connect
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--seed", type=int, action="append", help="when to kill the broker")
+    parser.addoption("--seed", type=int, action="append", help="fixes the load and the faults")
+    parser.addoption(
+        "--kafka-cluster", action="store_true", help="run the cluster tests on Apache Kafka instead"
+    )
     parser.addoption(
         "--bootstrap", help="use this fresh broker instead, to see what Apache Kafka does"
     )

@@ -4,33 +4,36 @@ import random
 import shutil
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from itertools import chain
 from pathlib import Path
 
 from harness.batches import CODECS
 from harness.broker import Broker
 from harness.client import Client, ClientError, Producer, Reading, Record
-from harness.history import Anomaly, Outcome, Write, anomalies
+from harness.history import History, Operation
 from harness.programs import connect
-from harness.waiting import attempts, read, wait_for
+from harness.waiting import attempts, read, values, wait_for
 
 TOPIC = "load"
 PARTITIONS = 4
 KILLS = 10
 WRITERS = ["java", "librdkafka", "franz-go", "kafka-python", "sarama"]
 FOLLOWERS = ["java", "librdkafka", "franz-go"]
-LAST_VALUE = "last"
 
 
 class Writer:
     """Sends numbered records until it is told to stop, and notes how each send ended."""
 
-    def __init__(self, name: str, client: Client, is_transactional: bool, seed: int) -> None:
+    def __init__(
+        self, name: str, client: Client, history: History, is_transactional: bool, seed: int
+    ) -> None:
         self.name = name
-        self.writes: list[Write] = []
+        self.sent_records = 0
         self.acknowledged = 0
+        self._history = history
         self._client = client
         self._transactional_id = name if is_transactional else None
         self._rng = random.Random(f"{seed} {name}")
@@ -47,36 +50,46 @@ class Writer:
         return self._client.producer(self._rng.choice(CODECS), self._transactional_id)
 
     def write(self, producer: Producer) -> None:
-        count, is_transaction = self._rng.randint(2, 60), self._transactional_id is not None
-        padding = "." * self._rng.randrange(2000)
-        values = [f"{self.name} {len(self.writes)} {index} {padding}" for index in range(count)]
-        records = [Record(value, self._rng.randrange(PARTITIONS)) for value in values]
-        write = Write(self.name, values, is_transaction, Outcome.UNKNOWN)
-        self.writes.append(write)
-        if is_transaction:
-            write.outcome = Outcome.ABORTED
+        history, rng = self._history, self._rng
+        count, padding = rng.randint(2, 60), rng.randrange(2000)
+        records = [history.new_record(rng.randrange(PARTITIONS), padding) for _ in range(count)]
+        transaction = None
+        if self._transactional_id:
+            transaction = history.begin(self.name)
             producer.begin()
-        write.places = producer.send(TOPIC, records)
-        if is_transaction:
-            if self._rng.random() < 0.25:
+        send(history, self.name, producer, records, transaction)
+        self.sent_records += count
+        if transaction:
+            if rng.random() < 0.25:
+                history.abort(transaction)
                 producer.abort()
                 return
-            write.outcome = Outcome.UNKNOWN
+            history.commit(transaction)
             producer.commit()
-        write.outcome = Outcome.ACKNOWLEDGED
+            history.committed(transaction)
         self.acknowledged += 1
 
 
-def follow(client: Client, gave_up: threading.Event) -> list[Record]:
-    """Reads committed records up to the last one of every partition."""
-    records: list[Record] = []
-    ended = 0
+def send(
+    history: History,
+    name: str,
+    producer: Producer,
+    records: list[Record],
+    transaction: Operation | None = None,
+) -> None:
+    sends = [history.send(name, record, transaction) for record in records]
+    for pending, (_, offset) in zip(sends, producer.send(TOPIC, records), strict=True):
+        history.sent(pending, offset)
+
+
+def follow(client: Client, last: list[Record], gave_up: threading.Event) -> Iterator[list[Record]]:
+    """Polls for committed records up to the last one of every partition."""
+    awaited = {record.value for record in last}
     with closing(client.consumer(Reading(TOPIC, PARTITIONS))) as consumer:
-        while ended < PARTITIONS and not gave_up.is_set():
-            polled = consumer.poll().records
-            ended += sum(record.value == LAST_VALUE for record in polled)
-            records += [record for record in polled if record.value != LAST_VALUE]
-    return records
+        while awaited and not gave_up.is_set():
+            records = consumer.poll().records
+            awaited.difference_update(values(records))
+            yield records
 
 
 def await_progress(writers: dict[Writer, Future[None]]) -> None:
@@ -107,6 +120,14 @@ def test_kills_lose_nothing_duplicate_nothing_and_tear_no_transaction(
     tmp_path: Path, seed: int
 ) -> None:
     stop, gave_up = threading.Event(), threading.Event()
+    history = History()
+    last = [history.new_record(partition) for partition in range(PARTITIONS)]
+
+    def record_polls(name: str, client: Client) -> None:
+        history.seek(name, range(PARTITIONS), 0)
+        for records in follow(client, last, gave_up):
+            history.polled(name, records)
+
     with ExitStack() as stack:
         broker = stack.enter_context(closing(Broker(tmp_path)))
         threads = ThreadPoolExecutor(2 * len(WRITERS) + len(FOLLOWERS) + 1)
@@ -120,7 +141,7 @@ def test_kills_lose_nothing_duplicate_nothing_and_tear_no_transaction(
         # Small segments, so that some kills land near a roll.
         control.create_topic(TOPIC, PARTITIONS, {"segment.bytes": str(1 << 20)})
         writers = [
-            Writer(f"{library}-{kind}", start(library), kind == "transactional", seed)
+            Writer(f"{library}-{kind}", start(library), history, kind == "transactional", seed)
             for library in WRITERS
             for kind in ["idempotent", "transactional"]
         ]
@@ -128,7 +149,7 @@ def test_kills_lose_nothing_duplicate_nothing_and_tear_no_transaction(
         stack.callback(gave_up.set)
         stack.callback(stop.set)
         writing = {writer: threads.submit(writer.run, stop) for writer in writers}
-        following = {name: threads.submit(follow, c, gave_up) for name, c in followers.items()}
+        following = [threads.submit(record_polls, *follower) for follower in followers.items()]
 
         kill_repeatedly(broker, random.Random(seed), lambda: await_progress(writing))
         stop.set()
@@ -136,18 +157,18 @@ def test_kills_lose_nothing_duplicate_nothing_and_tear_no_transaction(
         for task in writing.values():
             task.result()
         with closing(control.producer()) as producer:
-            producer.send(TOPIC, [Record(LAST_VALUE, number) for number in range(PARTITIONS)])
-        wait_for("the followers to end", lambda: all(task.done() for task in following.values()))
-        seen = {name: task.result() for name, task in following.items()}
+            send(history, "control", producer, last)
+        wait_for("the followers to end", lambda: all(task.done() for task in following))
+        for task in following:
+            task.result()
 
         broker.kill()
         broker.start()
-        final = threads.submit(follow, control, gave_up)
+        final = threads.submit(lambda: list(chain.from_iterable(follow(control, last, gave_up))))
         wait_for("the final read", final.done)
 
-    writes = [write for writer in writers for write in writer.writes]
-    print(f"seed {seed}: {len(final.result())} committed records from {len(writes)} writes")
-    assert anomalies(writes, final.result(), seen) == {}
+    history.final_read(final.result())
+    history.assert_clean(tmp_path)
 
 
 def test_the_check_fails_a_broker_that_forgets_and_a_reader_that_sees_aborts(
@@ -158,7 +179,8 @@ def test_the_check_fails_a_broker_that_forgets_and_a_reader_that_sees_aborts(
         closing(connect("franz-go", broker.address)) as client,
     ):
         client.create_topic(TOPIC, PARTITIONS, {})
-        writer = Writer("writer", client, is_transactional=True, seed=1)
+        history = History()
+        writer = Writer("writer", client, history, is_transactional=True, seed=1)
 
         def write_some() -> None:
             with closing(client.producer(transactional_id=writer.name)) as producer:
@@ -166,7 +188,7 @@ def test_the_check_fails_a_broker_that_forgets_and_a_reader_that_sees_aborts(
                     writer.write(producer)
 
         write_some()
-        kept = sum(len(write.values) for write in writer.writes)
+        kept = writer.sent_records
         broker.kill()
         shutil.copytree(broker.data, tmp_path / "earlier", ignore=shutil.ignore_patterns("socket"))
         broker.start()
@@ -175,5 +197,6 @@ def test_the_check_fails_a_broker_that_forgets_and_a_reader_that_sees_aborts(
         shutil.rmtree(broker.data)
         (tmp_path / "earlier").rename(broker.data)
         broker.start()
-        log = read(client, Reading(TOPIC, PARTITIONS, uncommitted=True), kept)
-    assert set(anomalies(writer.writes, log, {})) == {Anomaly.LOST, Anomaly.ABORTED_READ}
+        history.final_read(read(client, Reading(TOPIC, PARTITIONS, uncommitted=True), kept))
+    verdict = history.check(tmp_path)
+    assert verdict.anomalies == {"unseen", "aborted read"}, verdict.report

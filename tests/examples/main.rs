@@ -1,5 +1,6 @@
 //! The examples, run as real processes.
 
+mod cluster;
 mod edits;
 mod programs;
 mod short;

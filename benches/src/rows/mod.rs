@@ -24,6 +24,10 @@ pub(crate) const ALL: &[Row] = &[
     broker::SYNCED,
     broker::START,
     broker::SCALE,
+    broker::REPLICATED,
+    broker::FAILOVER,
+    broker::ROLLING,
+    broker::IDLE,
     edits::ROW,
 ];
 

@@ -114,7 +114,7 @@ class _Reader:
         self._revocations += len(partitions)
 
     def poll(self) -> Polled:
-        records = [_record(message) for message in self.consumer.consume(10_000, POLL_SECONDS)]
+        records = [to_record(message) for message in self.consumer.consume(10_000, POLL_SECONDS)]
         assigned = {partition.partition for partition in self.consumer.assignment()}
         return Polled(records, assigned, self._revocations)
 
@@ -125,7 +125,7 @@ class _Reader:
         self.consumer.close()
 
 
-def _record(message: Any) -> Record:
+def to_record(message: Any) -> Record:
     if message.error():
         raise ClientError(message.error())
     return Record(

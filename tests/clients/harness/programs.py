@@ -15,6 +15,8 @@ LIBRARIES = ["java", "librdkafka", "kafka-python", "franz-go", "sarama"]
 _BUILT = Path(os.environ["TEST_PROGRAMS"])
 _CLASS_PATH = f"{_BUILT}:{os.environ['TEST_JARS']}"
 MILLSTREAM = str(_BUILT / "millstream")
+CHECK_HISTORY = str(_BUILT / "check-history")
+KAFKA_SCRIPT = str(Path(__file__).parents[3] / "scripts" / "kafka")
 # These options halve what a short-lived JVM costs.
 JAVA = [
     *("java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m"),

@@ -3,31 +3,18 @@
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
-use std::time::Duration;
 
 use super::*;
-use crate::programs::Started;
 
 const CHANGELOG: &str = "edit-totals-per-hour-changelog";
 const SIGKILL: i32 = 9;
 
-fn size_of(path: &Path) -> u64 {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.flatten().map(|entry| size_of(&entry.path())).sum(),
-        Err(_) => fs::metadata(path).map_or(0, |file| file.len()),
-    }
-}
-
 /// Starts the app, and kills it `delay` after it has written `bytes` to the log, so that the moment
 /// does not depend on the machine's speed. Returns whether it was still running then.
 fn kill_after(job: &Job, bytes: u64, delay: Duration) -> bool {
-    let log = Path::new(&job.log);
-    let size = size_of(log) + bytes;
-    let mut app =
-        Started(job.edits().stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
-    while size_of(log) < size && app.0.try_wait().unwrap().is_none() {
-        std::thread::sleep(Duration::from_micros(200));
-    }
+    let mut edits = job.edits();
+    edits.stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut app = start_and_await_growth(&mut edits, Path::new(&job.log), bytes);
     std::thread::sleep(delay);
     app.0.kill().unwrap();
     let status = app.0.wait().unwrap();
@@ -51,10 +38,6 @@ fn finish(job: &Job, input: &Input) -> usize {
     assert_never_waited(&printed.stderr);
     let count = printed.stderr.lines().find_map(|line| line.split_once("to restore state: "));
     count.map_or(0, |(_, count)| count.parse().unwrap())
-}
-
-fn append(job: &Job, lines: &[String]) {
-    job.cli(&["produce", "edits", &job.file(lines.join("\n"))]);
 }
 
 fn through_twenty_crashes(input: &Input, seed: u64) {

@@ -2,17 +2,19 @@
 
 mod bad_input;
 mod crashes;
+mod failover;
 mod results;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::programs::{Printed, example, millstream, run};
+use crate::programs::{Printed, Started, example, millstream, run};
 
 #[path = "../../../examples/edits/sample.rs"]
 mod sample;
@@ -98,6 +100,27 @@ impl Job {
     fn count_records(&self, topic: &str) -> usize {
         self.cli(&["consume", topic, "--json", "--until", "end"]).stdout.lines().count()
     }
+}
+
+fn append(job: &Job, lines: &[String]) {
+    job.cli(&["produce", "edits", &job.file(lines.join("\n"))]);
+}
+
+fn size_of(path: &Path) -> u64 {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flatten().map(|entry| size_of(&entry.path())).sum(),
+        Err(_) => fs::metadata(path).map_or(0, |file| file.len()),
+    }
+}
+
+/// Starts the app, and returns once `directory` has grown by `bytes` or the app has ended.
+fn start_and_await_growth(edits: &mut Command, directory: &Path, bytes: u64) -> Started {
+    let size = size_of(directory) + bytes;
+    let mut app = Started(edits.spawn().unwrap());
+    while size_of(directory) < size && app.0.try_wait().unwrap().is_none() {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    app
 }
 
 #[track_caller]

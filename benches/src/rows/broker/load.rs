@@ -1,13 +1,15 @@
-//! Loads a broker with `millstream bench`, and checks that all of it can be read back.
+//! Loads brokers with `millstream bench`, and checks that all of it can be read back.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::thread;
+use std::{slice, thread};
 
+use millstream::client::{Client, ClientConfig};
 use serde::Deserialize;
+use tokio::runtime::Runtime;
 
 use super::Setup;
-use super::server::Server;
+use super::server::{Server, bootstrap, most_megabytes, total_cpu};
 use crate::Result;
 use crate::measure::Sample;
 use crate::process::{self, settle_disk, sibling};
@@ -33,19 +35,19 @@ struct Percentiles {
     p99: f64,
 }
 
-pub(super) fn cli(server: &Server, arguments: &str) -> Result<String> {
+pub(super) fn cli(servers: &[Server], arguments: &str) -> Result<String> {
     let mut command = Command::new(sibling("millstream")?);
-    command.args(arguments.split_whitespace()).args(["--log", &server.address()]);
+    command.args(arguments.split_whitespace()).args(["--log", &bootstrap(servers)]);
     Ok(process::run(&mut command)?.stdout)
 }
 
 pub(super) fn acknowledge_one(server: &Server) -> Result<()> {
-    cli(server, "bench produce --records 1").map(drop)
+    cli(slice::from_ref(server), "bench produce --records 1").map(drop)
 }
 
 /// A new topic for one sample.
 struct Topic<'a> {
-    server: &'a Server,
+    servers: &'a [Server],
     name: String,
     load: Load,
     /// What it held before the measurement began.
@@ -54,22 +56,24 @@ struct Topic<'a> {
 }
 
 impl<'a> Topic<'a> {
-    fn create(load: Load, (server, configs): Setup<'a>) -> Result<Self> {
+    fn create(load: Load, (servers, configs): Setup<'a>) -> Result<Self> {
         static CREATED: AtomicU32 = AtomicU32::new(0);
         let name = format!("bench-{}", CREATED.fetch_add(1, Ordering::Relaxed));
         let configs: String = configs.iter().flat_map(|config| [" --config ", config]).collect();
-        cli(server, &format!("topic create {name} --partitions {}{configs}", load.partitions))?;
+        let layout = format!("--partitions {} --replicas {}", load.partitions, servers.len());
+        cli(servers, &format!("topic create {name} {layout}{configs}"))?;
         let primed_records = load.partitions.into();
-        let mut topic = Self { server, name, load, primed_records, cpu_before: 0.0 };
+        let mut topic = Self { servers, name, load, primed_records, cpu_before: 0.0 };
         // One record in each partition, so that making its files is not part of the measurement.
         topic.produce(primed_records, "--batch-bytes 1")?;
-        settle_disk(server.directory())?;
-        topic.cpu_before = server.cpu()?;
+        settle_disk(servers[0].directory())?;
+        topic.cpu_before = total_cpu(servers)?;
         Ok(topic)
     }
 
     fn bench(&self, arguments: &str, records: u64) -> Result<Printed> {
-        let printed = cli(self.server, &format!("bench {arguments} --topic {} --json", self.name))?;
+        let printed =
+            cli(self.servers, &format!("bench {arguments} --topic {} --json", self.name))?;
         let printed: Printed = serde_json::from_str(&printed)?;
         if (printed.records, printed.bytes) != (records, records * self.load.record_bytes) {
             let Printed { records: counted, bytes, .. } = printed;
@@ -88,18 +92,30 @@ impl<'a> Topic<'a> {
         self.bench("consume", self.primed_records + self.load.records)
     }
 
-    /// The load's megabytes, with what the broker has used since the topic was ready.
+    /// The load's megabytes, with what the brokers have used since the topic was ready.
     fn sample(&self, wall_seconds: f64) -> Result<Sample> {
         Ok(Sample {
             units: (self.load.records * self.load.record_bytes) as f64 / 1e6,
             wall_seconds,
-            cpu_seconds: self.server.cpu()? - self.cpu_before,
-            peak_megabytes: self.server.megabytes("VmHWM")?,
+            cpu_seconds: total_cpu(self.servers)? - self.cpu_before,
+            peak_megabytes: most_megabytes(self.servers, "VmHWM")?,
         })
     }
 
+    /// A replica that has dropped out would have made the rest look faster.
+    fn check_in_sync(&self) -> Result<()> {
+        let topic = Runtime::new()?.block_on(async {
+            let client = Client::connect(&bootstrap(self.servers), ClientConfig::default()).await?;
+            client.describe_topic(&self.name).await
+        })?;
+        match topic.partitions.iter().find(|it| it.in_sync_replicas.len() != self.servers.len()) {
+            Some(partition) => Err(format!("a replica fell out of sync: {partition:?}").into()),
+            None => Ok(()),
+        }
+    }
+
     fn delete(self) -> Result<()> {
-        cli(self.server, &format!("topic delete {}", self.name)).map(drop)
+        cli(self.servers, &format!("topic delete {}", self.name)).map(drop)
     }
 }
 
@@ -123,6 +139,7 @@ impl Load {
             })
         })?;
         let sample = topic.sample(slowest)?;
+        topic.check_in_sync()?;
         topic.consume()?;
         topic.delete().and(Ok(sample))
     }

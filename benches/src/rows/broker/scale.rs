@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::fs::{self, File};
 use std::path::Path;
+use std::slice;
 use std::time::Instant;
 
 use futures::future::try_join_all;
@@ -73,7 +74,7 @@ impl Loaded {
         let server = Server::start(Kind::Millstream, &options.scratch)?;
         let records = bytes / RECORD_BYTES;
         let load = format!("--partitions {partitions} --records {records} --size {RECORD_BYTES}");
-        cli(&server, &format!("bench produce --topic {TOPIC} {load}"))?;
+        cli(slice::from_ref(&server), &format!("bench produce --topic {TOPIC} {load}"))?;
         let partition = |index| TopicPartition::new(TOPIC, PartitionId(index as u32));
         Ok(Self { server, partitions: (0..partitions).map(partition).collect(), records })
     }
@@ -146,7 +147,8 @@ impl Loaded {
     }
 
     fn read_everything(&self) -> Result<()> {
-        let printed = cli(&self.server, &format!("bench consume --topic {TOPIC} --json"))?;
+        let printed =
+            cli(slice::from_ref(&self.server), &format!("bench consume --topic {TOPIC} --json"))?;
         let printed: serde_json::Value = serde_json::from_str(&printed)?;
         self.check_count(printed["records"].as_u64().unwrap_or_default())
     }

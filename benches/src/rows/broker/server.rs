@@ -5,6 +5,8 @@ use std::io::{self, BufRead, BufReader};
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -16,17 +18,19 @@ const KAFKA_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/kafk
 /// The heap and collector that Kafka's own start script sets.
 const KAFKA_JVM_OPTIONS: &str = "-Xms1G -Xmx1G -XX:+UseG1GC -XX:MaxGCPauseMillis=20 \
     -XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15";
-const KAFKA_SETTINGS: [&str; 3] = [
+const KAFKA_SETTINGS: [&str; 4] = [
     // The kernel sizes the buffers, as it does ours. The default of 100 KiB would slow Kafka down.
     "socket.send.buffer.bytes=-1",
     "socket.receive.buffer.bytes=-1",
+    "replica.socket.receive.buffer.bytes=-1",
     // A deleted topic goes at once, not during a later measurement.
     "log.segment.delete.delay.ms=0",
 ];
 /// Millstream runs under this limit, soft and hard.
 pub(super) const OPEN_FILES: u32 = 4096;
 /// `USER_HZ`, which is fixed for `/proc`.
-const TICKS_PER_SECOND: f64 = 100.0;
+pub(super) const TICKS_PER_SECOND: f64 = 100.0;
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -34,20 +38,44 @@ pub(super) enum Kind {
     Kafka,
 }
 
+/// A node's place in a cluster.
+pub(super) struct Voter {
+    pub(super) id: u32,
+    /// Every voter, as `ID@HOST:PORT,…`.
+    pub(super) peers: String,
+}
+
 /// Stops when dropped.
 pub(super) struct Server {
     kind: Kind,
+    voter: Option<Voter>,
     directory: TempDir,
     port: u16,
     pid: u32,
-    /// Kafka is the script's child instead.
+    /// A lone Kafka is the script's child instead.
     child: Option<Child>,
 }
 
+/// A broker that has yet to say that it is serving.
+#[must_use]
+pub(super) struct Starting(Receiver<std::result::Result<(), String>>);
+
+impl Starting {
+    pub(super) fn wait(self) -> Result<()> {
+        let started = self.0.recv_timeout(START_TIMEOUT).map_err(|cause| cause.to_string());
+        started.flatten().map_err(|said| format!("the broker did not start: {said}").into())
+    }
+}
+
 impl Server {
-    pub(super) fn start(kind: Kind, scratch: &Path) -> Result<Self> {
+    pub(super) fn new(kind: Kind, voter: Option<Voter>, port: u16, scratch: &Path) -> Result<Self> {
         let directory = tempfile::tempdir_in(scratch)?;
-        let mut server = Self { kind, directory, port: two_free_ports()?, pid: 0, child: None };
+        Ok(Self { kind, voter, directory, port, pid: 0, child: None })
+    }
+
+    pub(super) fn start(kind: Kind, scratch: &Path) -> Result<Self> {
+        // Kafka's controller takes the second.
+        let mut server = Self::new(kind, None, free_ports(2)?, scratch)?;
         server.launch()?;
         Ok(server)
     }
@@ -62,28 +90,60 @@ impl Server {
 
     /// Returns once the broker says that it is serving.
     pub(super) fn launch(&mut self) -> Result<()> {
-        if let Kind::Kafka = self.kind {
+        if let (Kind::Kafka, None) = (self.kind, &self.voter) {
             let mut script = Command::new(KAFKA_SCRIPT);
             script.arg("start").arg(self.directory()).arg(self.port.to_string());
             process::run(script.args(KAFKA_SETTINGS).env("KAFKA_HEAP_OPTS", KAFKA_JVM_OPTIONS))?;
             self.pid = fs::read_to_string(self.directory().join("pid"))?.trim().parse()?;
             return Ok(());
         }
+        self.spawn()?.wait()
+    }
+
+    pub(super) fn spawn(&mut self) -> Result<Starting> {
+        let (mut command, ready_line) = match (self.kind, &self.voter) {
+            (Kind::Kafka, Some(voter)) => (self.kafka_voter(voter), "Kafka Server started"),
+            _ => (self.millstream()?, "listening on"),
+        };
+        let child = self.child.insert(command.stderr(Stdio::piped()).spawn()?);
+        self.pid = child.id();
+        let mut log = BufReader::new(child.stderr.take().expect("it is piped"));
+        let (started, starting) = sync_channel(1);
+        std::thread::spawn(move || {
+            let mut said = String::new();
+            while !said.contains(ready_line) {
+                if log.read_line(&mut said).unwrap_or(0) == 0 {
+                    return drop(started.send(Err(said)));
+                }
+            }
+            _ = started.send(Ok(()));
+            _ = io::copy(&mut log, &mut io::sink());
+        });
+        Ok(Starting(starting))
+    }
+
+    fn millstream(&self) -> Result<Command> {
         let mut serve = Command::new("sh");
         serve.args(["-c", &format!(r#"ulimit -n {OPEN_FILES} && exec "$0" "$@""#)]);
         serve.arg(sibling("millstream")?);
         serve.args(["serve", "--listen", &self.address(), "--data"]).arg(self.directory());
-        let child = self.child.insert(serve.stderr(Stdio::piped()).spawn()?);
-        self.pid = child.id();
-        let mut log = BufReader::new(child.stderr.take().expect("it is piped"));
-        let mut said = String::new();
-        while !said.contains("listening on") {
-            if log.read_line(&mut said)? == 0 {
-                return Err(format!("the broker did not start: {said}").into());
-            }
+        if let Some(Voter { id, peers }) = &self.voter {
+            serve.args(["--node-id", &id.to_string(), "--peers", peers]);
         }
-        std::thread::spawn(move || io::copy(&mut log, &mut io::sink()));
-        Ok(())
+        Ok(serve)
+    }
+
+    fn kafka_voter(&self, Voter { id, peers }: &Voter) -> Command {
+        let mut script = Command::new(KAFKA_SCRIPT);
+        script.arg("voter").arg(self.directory()).args([&id.to_string(), &self.address(), peers]);
+        script.args(KAFKA_SETTINGS).env("KAFKA_HEAP_OPTS", KAFKA_JVM_OPTIONS);
+        script
+    }
+
+    /// Sends a signal that the process survives.
+    pub(super) fn signal(&self, signal: Signal) -> Result<()> {
+        let child = self.child.as_ref().ok_or("the broker is not running")?;
+        Ok(kill_process(Pid::from_child(child), signal)?)
     }
 
     pub(super) fn stop(&mut self) -> Result<()> {
@@ -91,7 +151,7 @@ impl Server {
     }
 
     pub(super) fn stop_with(&mut self, signal: Signal) -> Result<()> {
-        if let Kind::Kafka = self.kind {
+        if let (Kind::Kafka, None) = (self.kind, &self.voter) {
             let mut script = Command::new(KAFKA_SCRIPT);
             process::run(
                 script.arg("stop").arg(self.directory()).arg(signal.as_raw().to_string()),
@@ -141,10 +201,25 @@ impl Drop for Server {
     }
 }
 
-/// The first of two in a row, since Kafka's controller takes the second.
-fn two_free_ports() -> Result<u16> {
+/// The first of `count` in a row.
+pub(super) fn free_ports(count: u16) -> Result<u16> {
     let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
     // Below the ports that the kernel hands out, so that no client takes one between restarts.
-    let mut candidates = (fastrand::u16(10_000..19_000)..20_000).step_by(2);
-    Ok(candidates.find(|&port| is_free(port) && is_free(port + 1)).ok_or("no port is free")?)
+    let mut candidates = fastrand::u16(10_000..19_000)..20_000;
+    Ok(candidates.find(|&port| (port..port + count).all(is_free)).ok_or("no port is free")?)
+}
+
+/// Where clients find these brokers.
+pub(super) fn bootstrap(servers: &[Server]) -> String {
+    servers.iter().map(Server::address).collect::<Vec<_>>().join(",")
+}
+
+/// Their user and system seconds so far, together.
+pub(super) fn total_cpu(servers: &[Server]) -> Result<f64> {
+    servers.iter().map(Server::cpu).sum()
+}
+
+/// The largest of their [`Server::megabytes`].
+pub(super) fn most_megabytes(servers: &[Server], field: &str) -> Result<f64> {
+    servers.iter().try_fold(0.0, |most, server| Ok(server.megabytes(field)?.max(most)))
 }
