@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use millstream::client::{Client, ClientConfig, Result};
+use millstream::client::{Client, ClientConfig, Error};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
@@ -90,7 +90,7 @@ impl Cluster {
     }
 }
 
-async fn is_in_sync(address: &str) -> Result<bool> {
+async fn is_in_sync(address: &str) -> Result<bool, Error> {
     let client = Client::connect(address, ClientConfig::default()).await?;
     let (brokers, topics) = (client.brokers().await?, client.list_topics().await?);
     let mut partitions = topics.iter().flat_map(|topic| &topic.partitions);

@@ -21,7 +21,8 @@ use crate::node::Node;
 use crate::peer::Server;
 use crate::quorum::{Identity, Quorum, note_clean_run};
 use crate::{
-    BrokerConfig, Connection, ConnectionInfo, Endpoint, Error, SessionId, maintenance, net, replication,
+    BrokerConfig, Connection, ConnectionInfo, Endpoint, Error, SessionId, maintenance, net,
+    replication,
 };
 
 /// A running broker. Clones share it.
@@ -86,7 +87,8 @@ impl Broker {
             let (groups, transactions) = (node.groups.run_timers(), node.transactions.run_timers());
             tokio::join!(groups, transactions, node.catalog.keep_swept(), maintenance::run(&node));
         });
-        let running = Running { node, shutting_down: Default::default(), _crash_on_drop: crash_on_drop };
+        let running =
+            Running { node, shutting_down: Default::default(), _crash_on_drop: crash_on_drop };
         let broker = Self(Arc::new(running));
         if let Some(server) = server {
             broker.take_part(&server).await?;
@@ -216,7 +218,10 @@ impl Broker {
         let host = node.host.clone();
         let fenced = node.blocking(move || {
             // Without this note the next run counts as following a crash, which is always safe.
-            if is_clean && !host.is_alone() && let Err(error) = note_clean_run(&host) {
+            if is_clean
+                && !host.is_alone()
+                && let Err(error) = note_clean_run(&host)
+            {
                 tracing::warn!("cannot note that the shutdown was clean: {error}");
             }
             host.disk.fence();

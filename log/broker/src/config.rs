@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millstream_cluster::{Endpoint, Limits};
 use millstream_cluster::config::ConfigMap;
+use millstream_cluster::{Endpoint, Limits};
 use millstream_protocol::NodeId;
 use millstream_storage::LogConfig;
 

@@ -161,7 +161,8 @@ impl Host {
 /// Kafka's tools take ids in base64, where one that begins with `-` would be read as an option.
 fn random_id(config: &BrokerConfig) -> Uuid {
     const BASE64_DASH: u8 = 62;
-    let draw = || if config.is_simulated { Uuid::from_u128(fastrand::u128(..)) } else { Uuid::new_v4() };
+    let draw =
+        || if config.is_simulated { Uuid::from_u128(fastrand::u128(..)) } else { Uuid::new_v4() };
     let mut ids = std::iter::repeat_with(draw);
     ids.find(|id| id.as_bytes()[0] >> 2 != BASE64_DASH).expect("there is no end to them")
 }

@@ -54,7 +54,9 @@ mod unsent;
 
 pub use broker::Broker;
 pub use clock::Clock;
-pub use config::{BrokerConfig, ClusterConfig, GroupConfig, NetworkConfig, ReplicationConfig, TransactionConfig};
+pub use config::{
+    BrokerConfig, ClusterConfig, GroupConfig, NetworkConfig, ReplicationConfig, TransactionConfig,
+};
 pub use connection::Connection;
 pub use control::{Recovery, recover_quorum};
 pub use error::Error;

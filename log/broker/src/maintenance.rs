@@ -84,7 +84,9 @@ pub(crate) async fn before_shutdown(node: &Node) {
 async fn tidy_internal_topics(node: &Node) {
     let view = node.catalog.view();
     for topic in [OFFSETS_TOPIC, TRANSACTIONS_TOPIC] {
-        for partition in view.partitions_of(topic).iter().filter(|it| it.settings().role != Role::None) {
+        for partition in
+            view.partitions_of(topic).iter().filter(|it| it.settings().role != Role::None)
+        {
             tidy(partition, i64::MAX).await;
         }
     }

@@ -31,8 +31,10 @@ pub(crate) struct Node {
 impl Node {
     pub(crate) fn new(host: Arc<Host>, catalog: Catalog) -> Self {
         let (config, catalog) = (&host.config, Arc::new(catalog));
-        let groups = Arc::new(Coordinator::new(&catalog, OFFSETS_TOPIC, config.groups, config.clock));
-        let shards = Coordinator::new(&catalog, TRANSACTIONS_TOPIC, config.transactions, config.clock);
+        let groups =
+            Arc::new(Coordinator::new(&catalog, OFFSETS_TOPIC, config.groups, config.clock));
+        let shards =
+            Coordinator::new(&catalog, TRANSACTIONS_TOPIC, config.transactions, config.clock);
         let transactions = TransactionCoordinator::new(shards, catalog.clone(), groups.clone());
         // Connections that took every descriptor would fail other clients' reads and writes.
         let listeners =

@@ -62,7 +62,8 @@ impl Leadership {
     /// Begins leading a log that ends at `end`.
     pub fn new(state: &PartitionState, end: Offset, max_lag_ms: i64, now_ms: i64) -> Self {
         let (followers, proposal) = Default::default();
-        let mut new = Self { state: state.clone(), epoch_start: end, max_lag_ms, followers, proposal };
+        let mut new =
+            Self { state: state.clone(), epoch_start: end, max_lag_ms, followers, proposal };
         new.adopt(state, end, now_ms);
         new
     }

@@ -22,8 +22,8 @@ pub mod versioned;
 mod tests;
 
 pub use controller::{
-    ConfigChange, ConfigOperation, Controller, INTERNAL_COPIES, InSyncChange, Limits, NewTopic, Placement,
-    Registration,
+    ConfigChange, ConfigOperation, Controller, INTERNAL_COPIES, InSyncChange, Limits, NewTopic,
+    Placement, Registration,
 };
 pub use leadership::{Leadership, Progress};
 pub use liveness::Liveness;

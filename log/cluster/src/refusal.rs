@@ -29,7 +29,11 @@ impl Refusal {
     }
 
     /// The refusal of a node that was started with other voters than the cluster's.
-    pub fn other_voters(node: NodeId, listed: &BTreeSet<NodeId>, voters: &BTreeSet<NodeId>) -> Self {
+    pub fn other_voters(
+        node: NodeId,
+        listed: &BTreeSet<NodeId>,
+        voters: &BTreeSet<NodeId>,
+    ) -> Self {
         let message = format!(
             "node {node} was given a different voter list ({}) from the cluster's ({}); start \
              every node with the same peers, and change voters with `millstream cluster voters`",

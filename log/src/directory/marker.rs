@@ -123,7 +123,8 @@ fn first_stranger(path: &Path) -> io::Result<Option<String>> {
 /// The built-in settings, but for those that `directory` keeps from when it was last served.
 pub(super) fn served_config(directory: &Path) -> Result<BrokerConfig, Error> {
     let gone = || format!("the log at {} has been removed", directory.display());
-    let config = read(directory)?.ok_or_else(|| Error::new(ErrorKind::Invalid, gone()))?.into_config();
+    let config =
+        read(directory)?.ok_or_else(|| Error::new(ErrorKind::Invalid, gone()))?.into_config();
     let node_id = Broker::stored_node_id(&OsDisk::new(), directory).unwrap_or(config.node_id);
     Ok(BrokerConfig { node_id, ..config })
 }

@@ -16,8 +16,8 @@ use std::time::Duration;
 
 use millstream_broker::{Connection, ConnectionInfo, SessionId};
 use millstream_core::{Error, ErrorKind};
-pub use owner::{Owner, recover_quorum};
 pub(crate) use owner::from_broker;
+pub use owner::{Owner, recover_quorum};
 use sessions::Session;
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;

@@ -117,7 +117,8 @@ pub async fn recover_quorum(path: &Path, dry_run: bool) -> Result<Recovery, Erro
 
 pub(crate) fn from_broker(error: millstream_broker::Error) -> Error {
     use millstream_broker::Error::{ClusterMember, Config, OtherNode, Refused};
-    let is_invalid = matches!(error, ClusterMember { .. } | Config(_) | OtherNode { .. } | Refused(_));
+    let is_invalid =
+        matches!(error, ClusterMember { .. } | Config(_) | OtherNode { .. } | Refused(_));
     Error::new(if is_invalid { ErrorKind::Invalid } else { ErrorKind::Io }, error)
 }
 

@@ -1,12 +1,12 @@
 //! `millstream cluster elect`
 
 use std::collections::BTreeSet;
-use std::io::{self, IsTerminal, Write};
 
 use indicatif::HumanBytes;
 use millstream_client::{Client, Election, OffsetSpec, PartitionDescription};
 use millstream_protocol::{NodeId, TopicPartition};
 
+use super::consent::confirm_loss;
 use super::moves::Sizes;
 use super::survey::{await_partitions, partitions};
 use crate::failure::{Failure, Outcome};
@@ -80,7 +80,7 @@ impl Elect {
             print(losses(client, &offline, running).await)?;
             note(format_args!("\n{WHAT_IS_LOST}"));
             if !self.yes {
-                confirm().await?;
+                confirm_loss().await?;
             }
             elect_out_of_sync(client, offline.into_iter().map(|(name, _)| name).collect()).await?;
         } else if hopeless.is_empty() {
@@ -115,18 +115,6 @@ async fn losses(
         table.row([&name.topic, &name.partition, &joined(down), &copies]);
     }
     table
-}
-
-async fn confirm() -> Outcome {
-    if !io::stdin().is_terminal() {
-        return Err(Failure::Failed("nothing was changed; add --yes to accept that loss".into()));
-    }
-    _ = write!(io::stderr(), "Type yes to accept that loss: ");
-    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await;
-    match answer {
-        Ok(Some(Ok(answer))) if answer.trim() == "yes" => Ok(()),
-        _ => Err(Failure::Failed("nothing was changed".into())),
-    }
 }
 
 async fn elect_out_of_sync(client: &Client, offline: Vec<TopicPartition>) -> Outcome {

@@ -1,11 +1,13 @@
 //! `millstream cluster`
 
+mod consent;
 mod drain;
 mod elect;
 mod local;
 mod members;
 mod moves;
 mod rebalance;
+mod recover;
 mod report;
 mod status;
 mod survey;
@@ -34,6 +36,7 @@ pub(crate) struct Cluster {
 enum Action {
     #[command(flatten)]
     Online(Online),
+    Recover(recover::Recover),
     Local(local::Local),
 }
 
@@ -62,6 +65,7 @@ impl Cluster {
                 let work = async |log: &Log| action.run(host::client(log), &interrupt).await;
                 connection.with_log(IfMissing::Fail, &interrupt, work).await
             }
+            Action::Recover(recover) => unless_interrupted(&interrupt, recover.run()).await,
             Action::Local(local) => local.run(interrupt).await,
         }
     }

@@ -28,7 +28,11 @@ pub(super) async fn bind(listen: &Addresses, advertise: &Addresses) -> Outcome<V
     Ok(listeners)
 }
 
-pub(super) async fn bind_one(name: &str, address: &str, advertise: Option<&String>) -> Outcome<Listener> {
+pub(super) async fn bind_one(
+    name: &str,
+    address: &str,
+    advertise: Option<&String>,
+) -> Outcome<Listener> {
     let Endpoint { host, port } = endpoint(address)?;
     let advertised = advertise.map(|address| reachable(address)).transpose()?;
     let failed = |error| Failure::Failed(format!("cannot listen on {address}: {error}"));

@@ -26,7 +26,8 @@ pub(super) fn parse_node_id(text: &str) -> Result<NodeId, String> {
 pub(super) fn parse(list: &str) -> Result<Peers, String> {
     let mut peers = Peers::new();
     for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
-        let malformed = || format!("the peer {entry:?} is not ID@HOST:PORT, such as 1@10.0.0.1:9093");
+        let malformed =
+            || format!("the peer {entry:?} is not ID@HOST:PORT, such as 1@10.0.0.1:9093");
         let (id, address) = entry.split_once('@').ok_or_else(malformed)?;
         let address = listeners::reachable(address.trim()).map_err(|_| malformed())?.to_string();
         if peers.values().any(|other| *other == address) {
@@ -37,18 +38,25 @@ pub(super) fn parse(list: &str) -> Result<Peers, String> {
         }
     }
     if peers.len() > MAX_VOTERS {
-        return Err(format!("there are at most {MAX_VOTERS} voters; add the rest with --peer-listen"));
+        return Err(format!(
+            "there are at most {MAX_VOTERS} voters; add the rest with --peer-listen"
+        ));
     }
     Ok(peers)
 }
 
 /// Listens for other nodes, if this one is to be part of a cluster.
-pub(super) async fn bind(settings: &Settings, clients: &[Listener]) -> Outcome<Option<ClusterConfig>> {
+pub(super) async fn bind(
+    settings: &Settings,
+    clients: &[Listener],
+) -> Outcome<Option<ClusterConfig>> {
     let Settings { peers, peer_listen, peer_advertise, .. } = settings;
     let usage = |problem: String| Err(Failure::Usage(problem));
     let id = match settings.node_id {
         _ if peers.is_empty() && peer_listen.is_none() => return Ok(None),
-        _ if peers.is_empty() => return usage("--peer-listen needs --peers, the cluster's voters".into()),
+        _ if peers.is_empty() => {
+            return usage("--peer-listen needs --peers, the cluster's voters".into());
+        }
         None => return usage("--peers needs --node-id, to say which node this is".into()),
         Some(id) => id,
     };

@@ -17,7 +17,8 @@ const OTHER_VARIABLES: [&str; 4] = ["LOG", "LOG_LEVEL", "CONFIG", "TIMEOUT"];
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_RACK_BYTES: usize = 255;
 /// The settings that have flags of their own.
-const FLAGGED: [&str; 8] = ["data", "listen", "advertise", "node.id", "rack", "peers", "peer.listen", "peer.advertise"];
+const FLAGGED: [&str; 8] =
+    ["data", "listen", "advertise", "node.id", "rack", "peers", "peer.listen", "peer.advertise"];
 pub(super) const DEFAULT_LISTENER: &str = "default";
 
 /// A number that is fixed while the broker runs.

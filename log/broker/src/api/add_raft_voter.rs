@@ -11,7 +11,10 @@ use super::{Caller, wire};
 /// How long the answer waits for the quorum to follow the metadata.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub(super) async fn handle(caller: &Caller<'_>, request: AddRaftVoterRequest) -> AddRaftVoterResponse {
+pub(super) async fn handle(
+    caller: &Caller<'_>,
+    request: AddRaftVoterRequest,
+) -> AddRaftVoterResponse {
     let id = NodeId(request.voter_id as u32);
     let added = change_voter(caller, request.cluster_id, id, |controller| controller.add_voter(id));
     let (error_code, error_message) = wire::code_and_message(added.await);
@@ -27,7 +30,10 @@ pub(super) async fn change_voter(
 ) -> Result<(), Refusal> {
     let (catalog, own_id) = (&caller.node.catalog, caller.node.catalog.view().cluster_id());
     if cluster_id.is_some_and(|asked| !asked.is_empty() && asked != own_id) {
-        return Err(Refusal::new(ErrorCode::INCONSISTENT_CLUSTER_ID, format!("this is cluster {own_id}")));
+        return Err(Refusal::new(
+            ErrorCode::INCONSISTENT_CLUSTER_ID,
+            format!("this is cluster {own_id}"),
+        ));
     }
     catalog.change(|controller| Ok((decide(controller)?, ()))).await?;
     let mut states = catalog.control.quorum.subscribe();

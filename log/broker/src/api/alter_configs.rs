@@ -20,8 +20,7 @@ pub(super) async fn handle(
         let replaced = caller.node.catalog.change_unless(request.validate_only, |controller| {
             repeats.check(&resource)?;
             let changes = configs.iter().cloned().map(change).collect::<Result<_, _>>()?;
-            let scope =
-                describe_configs::scope(controller.metadata, resource.0, &resource.1)?;
+            let scope = describe_configs::scope(controller.metadata, resource.0, &resource.1)?;
             Ok((controller.replace_configs(scope, changes)?, ()))
         });
         let replaced = replaced.await;

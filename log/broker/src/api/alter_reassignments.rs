@@ -11,8 +11,11 @@ pub(super) async fn handle(
     caller: &Caller<'_>,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
-    let AlterPartitionReassignmentsRequest { topics, allow_replication_factor_change, .. } = request;
-    let named = topics.iter().flat_map(|topic| topic.partitions.iter().map(|it| (&topic.name, it.partition_index)));
+    let AlterPartitionReassignmentsRequest { topics, allow_replication_factor_change, .. } =
+        request;
+    let named = topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(|it| (&topic.name, it.partition_index)));
     let repeats = Repeats::among(named);
     let altered = caller.node.catalog.change(|controller| {
         let (mut records, mut responses) = (Vec::new(), Vec::new());
@@ -22,15 +25,20 @@ pub(super) async fn handle(
                 let decided = repeats.check(&(name, partition_index)).and_then(|()| {
                     reassign(controller, name, asked, allow_replication_factor_change)
                 });
-                let (error_code, error_message) = wire::code_and_message(decided.map(|it| records.extend(it)));
+                let (error_code, error_message) =
+                    wire::code_and_message(decided.map(|it| records.extend(it)));
                 ReassignablePartitionResponse { partition_index, error_code, error_message }
             });
-            responses.push(ReassignableTopicResponse { name: name.clone(), partitions: partitions.collect() });
+            responses.push(ReassignableTopicResponse {
+                name: name.clone(),
+                partitions: partitions.collect(),
+            });
         }
         Ok((records, responses))
     });
     let mut responses = Vec::new();
-    let (error_code, error_message) = wire::code_and_message(altered.await.map(|it| responses = it));
+    let (error_code, error_message) =
+        wire::code_and_message(altered.await.map(|it| responses = it));
     AlterPartitionReassignmentsResponse {
         allow_replication_factor_change,
         error_code,
@@ -47,7 +55,8 @@ fn reassign(
     may_change_count: bool,
 ) -> Result<Vec<MetadataRecord>, Refusal> {
     let topic = controller.metadata.topic(name).ok_or_else(|| Refusal::unknown_topic(name))?;
-    let key = PartitionKey { topic: topic.id, partition: PartitionId(asked.partition_index as u32) };
+    let key =
+        PartitionKey { topic: topic.id, partition: PartitionId(asked.partition_index as u32) };
     let target = asked.replicas.as_deref().map(wire::node_ids).transpose()?;
     if let Some((target, state)) = target.as_ref().zip(controller.metadata.partition(key))
         && !may_change_count

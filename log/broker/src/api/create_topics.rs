@@ -71,7 +71,12 @@ fn new_topic(caller: &Caller<'_>, asked: &CreatableTopic) -> Result<NewTopic, Re
         configs.insert(name.clone(), value.clone().ok_or_else(null)?);
     }
     let placement = placement(asked)?;
-    Ok(NewTopic { id: TopicId(caller.node.random_id()), name: asked.name.clone(), placement, configs })
+    Ok(NewTopic {
+        id: TopicId(caller.node.random_id()),
+        name: asked.name.clone(),
+        placement,
+        configs,
+    })
 }
 
 fn placement(asked: &CreatableTopic) -> Result<Placement, Refusal> {

@@ -18,7 +18,8 @@ pub(super) async fn handle(
     let (mut topics, timeout) = (Vec::new(), wire::timeout(request.timeout_ms));
     for DeleteRecordsTopic { name, partitions } in request.topics {
         let partitions =
-            join_all(partitions.into_iter().map(|asked| answer(caller, &name, asked, timeout))).await;
+            join_all(partitions.into_iter().map(|asked| answer(caller, &name, asked, timeout)))
+                .await;
         topics.push(DeleteRecordsTopicResult { name, partitions });
     }
     DeleteRecordsResponse { topics, ..Default::default() }
@@ -30,11 +31,12 @@ async fn answer(
     asked: DeleteRecordsPartition,
     timeout: Duration,
 ) -> DeleteRecordsPartitionResult {
-    let (low_watermark, error_code) = match tokio::time::timeout(timeout, delete(caller, topic, &asked)).await {
-        Ok(Ok(start)) => (start.0 as i64, ErrorCode::NONE),
-        Ok(Err(refusal)) => (-1, refusal.code),
-        Err(_) => (-1, ErrorCode::REQUEST_TIMED_OUT),
-    };
+    let (low_watermark, error_code) =
+        match tokio::time::timeout(timeout, delete(caller, topic, &asked)).await {
+            Ok(Ok(start)) => (start.0 as i64, ErrorCode::NONE),
+            Ok(Err(refusal)) => (-1, refusal.code),
+            Err(_) => (-1, ErrorCode::REQUEST_TIMED_OUT),
+        };
     DeleteRecordsPartitionResult {
         partition_index: asked.partition_index,
         low_watermark,

@@ -21,7 +21,8 @@ pub(super) async fn handle(
         return DescribeClusterResponse { error_code, error_message, ..Default::default() };
     }
     let view = caller.node.catalog.latest().await;
-    let listed = view.metadata.nodes().filter(|node| node.is_active() || request.include_fenced_brokers);
+    let listed =
+        view.metadata.nodes().filter(|node| node.is_active() || request.include_fenced_brokers);
     let brokers = listed.map(|node| {
         // A founding voter has no address until it has run.
         let unknown = (node.id.0 as i32, String::new(), -1);

@@ -21,7 +21,8 @@ pub(super) async fn handle(
     let resources = wire::distinct(resources, |it| (it.resource_type, it.resource_name.clone()));
     let results = resources.into_iter().map(|resource| {
         let mut configs = Vec::new();
-        let described = describe(caller, &view.metadata, &request, &resource).map(|found| configs = found);
+        let described =
+            describe(caller, &view.metadata, &request, &resource).map(|found| configs = found);
         let (error_code, error_message) = wire::code_and_message(described);
         let DescribeConfigsResource { resource_type, resource_name, .. } = resource;
         DescribeConfigsResult { error_code, error_message, resource_type, resource_name, configs }
@@ -30,11 +31,7 @@ pub(super) async fn handle(
 }
 
 /// What a config request's resource type and name refer to.
-pub(super) fn scope(
-    metadata: &Metadata,
-    kind: i8,
-    name: &str,
-) -> Result<ConfigScope, Refusal> {
+pub(super) fn scope(metadata: &Metadata, kind: i8, name: &str) -> Result<ConfigScope, Refusal> {
     let message = match kind {
         TOPIC => {
             millstream_cluster::check_topic_name(name)?;
@@ -44,7 +41,8 @@ pub(super) fn scope(
         BROKER if name.is_empty() => return Ok(ConfigScope::Cluster),
         BROKER => match name.parse().ok().and_then(|id| metadata.node(NodeId(id))) {
             Some(node) => return Ok(ConfigScope::Node(node.id)),
-            None => "there is no such broker; name one by its id, or none for the defaults of all".into(),
+            None => "there is no such broker; name one by its id, or none for the defaults of all"
+                .into(),
         },
         _ => format!("resource type {kind} has no configs; topics and brokers have"),
     };
@@ -63,7 +61,9 @@ fn describe(
         ConfigScope::Topic(id) => {
             (ConfigLevel::Topic, metadata.topic_by_id(id).map_or(defaults, |it| defaults.under(it)))
         }
-        ConfigScope::Node(_) => (ConfigLevel::Broker, ConfigLayers { node: metadata.configs(scope), ..defaults }),
+        ConfigScope::Node(_) => {
+            (ConfigLevel::Broker, ConfigLayers { node: metadata.configs(scope), ..defaults })
+        }
         ConfigScope::Cluster => (ConfigLevel::Broker, ConfigLayers { node: None, ..defaults }),
     };
     let keys = resource.configuration_keys.as_deref().unwrap_or_default();

@@ -21,11 +21,18 @@ pub(super) async fn handle(
         return DescribeQuorumResponse { topics, ..Default::default() };
     }
     let catalog = &caller.node.catalog;
-    let read = catalog.read().await.and_then(|read| read.quorum.ok_or_else(|| catalog.control.no_controller()));
+    let read = catalog
+        .read()
+        .await
+        .and_then(|read| read.quorum.ok_or_else(|| catalog.control.no_controller()));
     let QuorumStatus { leader, term, committed_end, voters, ends } = match read {
         Ok(status) => status,
         Err(Refusal { code: error_code, message }) => {
-            return DescribeQuorumResponse { error_code, error_message: Some(message), ..Default::default() };
+            return DescribeQuorumResponse {
+                error_code,
+                error_message: Some(message),
+                ..Default::default()
+            };
         }
     };
     let (view, now_ms) = (catalog.view(), caller.node.wall_ms());
@@ -40,7 +47,8 @@ pub(super) async fn handle(
             last_caught_up_timestamp: now_if(is_active && *end >= Some(committed_end)),
         }
     };
-    let members = |votes| ends.iter().filter(|(it, _)| voters.contains(it) == votes).map(describe).collect();
+    let members =
+        |votes| ends.iter().filter(|(it, _)| voters.contains(it) == votes).map(describe).collect();
     let partitions = vec![DescribeQuorumResponsePartition {
         leader_id: leader.0 as i32,
         leader_epoch: term as i32,
@@ -53,7 +61,10 @@ pub(super) async fn handle(
         let (node_id, host, port) = caller.address_of(voter.node, &view.metadata)?;
         // Java refuses a name that is not in capitals.
         let name = caller.connection.listener.to_uppercase();
-        Some(QuorumNode { node_id, listeners: vec![QuorumListener { name, host, port: port as u16 }] })
+        Some(QuorumNode {
+            node_id,
+            listeners: vec![QuorumListener { name, host, port: port as u16 }],
+        })
     });
     DescribeQuorumResponse {
         topics: vec![DescribeQuorumResponseTopic { topic_name: METADATA_TOPIC.into(), partitions }],

@@ -79,7 +79,9 @@ fn refusal(name: &str, error_code: ErrorCode) -> DescribeTopicPartitionsResponse
     }
 }
 
-fn partition((described, state): (MetadataResponsePartition, &PartitionState)) -> DescribeTopicPartitionsResponsePartition {
+fn partition(
+    (described, state): (MetadataResponsePartition, &PartitionState),
+) -> DescribeTopicPartitionsResponsePartition {
     DescribeTopicPartitionsResponsePartition {
         error_code: described.error_code,
         partition_index: described.partition_index,

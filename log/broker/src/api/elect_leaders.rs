@@ -14,7 +14,10 @@ use crate::replication::{LogEnd, describe_logs};
 const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
 
-pub(super) async fn handle(caller: &Caller<'_>, request: ElectLeadersRequest) -> ElectLeadersResponse {
+pub(super) async fn handle(
+    caller: &Caller<'_>,
+    request: ElectLeadersRequest,
+) -> ElectLeadersResponse {
     let refused = |error_code| ElectLeadersResponse { error_code, ..Default::default() };
     if ![PREFERRED, UNCLEAN].contains(&request.election_type) {
         return refused(ErrorCode::INVALID_REQUEST);
@@ -22,13 +25,19 @@ pub(super) async fn handle(caller: &Caller<'_>, request: ElectLeadersRequest) ->
     let (catalog, is_unclean) = (&caller.node.catalog, request.election_type == UNCLEAN);
     let (view, is_all) = (catalog.latest().await, request.topic_partitions.is_none());
     let asked: Vec<(String, i32)> = match request.topic_partitions {
-        None => view.partitions().map(|it| (it.name.topic.to_string(), it.key.partition.0 as i32)).collect(),
+        None => view
+            .partitions()
+            .map(|it| (it.name.topic.to_string(), it.key.partition.0 as i32))
+            .collect(),
         Some(topics) => {
-            let named = topics.iter().flat_map(|it| it.partitions.iter().map(|index| (it.topic.clone(), *index)));
+            let named = topics
+                .iter()
+                .flat_map(|it| it.partitions.iter().map(|index| (it.topic.clone(), *index)));
             wire::distinct(named.collect(), Clone::clone)
         }
     };
-    let keys: Vec<_> = asked.iter().map(|(topic, index)| view.partition(topic, *index).map(|it| it.key)).collect();
+    let keys: Vec<_> =
+        asked.iter().map(|(topic, index)| view.partition(topic, *index).map(|it| it.key)).collect();
     let ends = if is_unclean { log_ends(caller, &view, &keys).await } else { BTreeMap::new() };
     let elected = catalog.change(|controller| {
         let mut records = Vec::new();
@@ -50,7 +59,9 @@ pub(super) async fn handle(caller: &Caller<'_>, request: ElectLeadersRequest) ->
     let mut topics = BTreeMap::<_, Vec<_>>::new();
     for ((topic, partition_id), outcome) in asked.into_iter().zip(outcomes) {
         if is_unclean && outcome.is_ok() {
-            tracing::warn!("an out-of-sync replica now leads topic {topic} partition {partition_id}");
+            tracing::warn!(
+                "an out-of-sync replica now leads topic {topic} partition {partition_id}"
+            );
         }
         let (error_code, error_message) = wire::code_and_message(outcome);
         let result = ElectLeadersPartitionResult { partition_id, error_code, error_message };
@@ -58,7 +69,9 @@ pub(super) async fn handle(caller: &Caller<'_>, request: ElectLeadersRequest) ->
         let is_news = !is_all || error_code != ErrorCode::ELECTION_NOT_NEEDED;
         topics.entry(topic).or_default().extend(is_news.then_some(result));
     }
-    let results = topics.into_iter().map(|(topic, partition_result)| ReplicaElectionResult { topic, partition_result });
+    let results = topics
+        .into_iter()
+        .map(|(topic, partition_result)| ReplicaElectionResult { topic, partition_result });
     ElectLeadersResponse { replica_election_results: results.collect(), ..Default::default() }
 }
 
@@ -68,7 +81,8 @@ async fn log_ends(
     view: &View,
     keys: &[Result<PartitionKey, Refusal>],
 ) -> BTreeMap<(PartitionKey, NodeId), LogEnd> {
-    let states = keys.iter().flatten().filter_map(|&key| Some((key, view.metadata.partition(key)?)));
+    let states =
+        keys.iter().flatten().filter_map(|&key| Some((key, view.metadata.partition(key)?)));
     let asking = states.filter(|(_, state)| state.leader.is_none()).map(async |(key, state)| {
         let ends = describe_logs(caller.node, key, &state.replicas).await;
         ends.into_iter().map(move |(id, end)| ((key, id), end))

@@ -122,9 +122,7 @@ impl Fetch<'_> {
         let begun = async {
             let partition = partition?;
             cursor.partition = Some(partition.clone());
-            partition
-                .settings()
-                .check_leader(wire::leader_epoch(asked.current_leader_epoch))?;
+            partition.settings().check_leader(wire::leader_epoch(asked.current_leader_epoch))?;
             if let Some(diverging) = divergence(partition, asked).await? {
                 // Reading nothing from there still fills in the partition's offsets.
                 cursor.next_offset = Offset(diverging.end_offset as u64);

@@ -39,6 +39,7 @@ fn locate(caller: &Caller<'_>, kind: i8, key: &str) -> Result<(i32, String, i32)
         _ => return Err(ErrorCode::INVALID_REQUEST),
     };
     let leader = leader.filter(|_| !node.is_cut_off());
-    let address = leader.and_then(|leader| caller.address_of(leader, &node.catalog.view().metadata));
+    let address =
+        leader.and_then(|leader| caller.address_of(leader, &node.catalog.view().metadata));
     address.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)
 }

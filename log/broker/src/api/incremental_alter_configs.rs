@@ -22,8 +22,7 @@ pub(super) async fn handle(
         let altered = caller.node.catalog.change_unless(request.validate_only, |controller| {
             repeats.check(&resource)?;
             let changes = configs.iter().cloned().map(change).collect::<Result<Vec<_>, _>>()?;
-            let scope =
-                describe_configs::scope(controller.metadata, resource.0, &resource.1)?;
+            let scope = describe_configs::scope(controller.metadata, resource.0, &resource.1)?;
             Ok((controller.alter_configs(scope, &changes)?, ()))
         });
         let altered = altered.await;

@@ -44,7 +44,9 @@ pub(super) async fn handle(
                     answer.leader_epoch = wire::epoch_or_unknown(found.leader_epoch);
                 }
                 Ok(None) => {}
-                Err(refusal) if refusal.code == ErrorCode::OFFSET_NOT_AVAILABLE && caller.version < 5 => {
+                Err(refusal)
+                    if refusal.code == ErrorCode::OFFSET_NOT_AVAILABLE && caller.version < 5 =>
+                {
                     answer.error_code = ErrorCode::LEADER_NOT_AVAILABLE;
                 }
                 Err(refusal) => answer.error_code = refusal.code,

@@ -12,13 +12,16 @@ pub(super) async fn handle(
 ) -> ListPartitionReassignmentsResponse {
     let view = caller.node.catalog.latest().await;
     let asked: Option<BTreeSet<_>> = request.topics.as_ref().map(|topics| {
-        let named = topics.iter().flat_map(|it| it.partition_indexes.iter().map(|index| (&*it.name, *index)));
+        let named = topics
+            .iter()
+            .flat_map(|it| it.partition_indexes.iter().map(|index| (&*it.name, *index)));
         named.collect()
     });
     let topics = view.metadata.topics().filter_map(|topic| {
         let moves = topic.keyed_partitions().filter_map(|(key, state)| {
             let (moving, partition_index) = (state.reassignment.as_ref()?, key.partition.0 as i32);
-            let is_asked = asked.as_ref().is_none_or(|it| it.contains(&(&*topic.name, partition_index)));
+            let is_asked =
+                asked.as_ref().is_none_or(|it| it.contains(&(&*topic.name, partition_index)));
             is_asked.then(|| OngoingPartitionReassignment {
                 partition_index,
                 replicas: wire::broker_ids(state.replicas.iter().copied()),
@@ -29,5 +32,9 @@ pub(super) async fn handle(
         let partitions = Some(moves.collect::<Vec<_>>()).filter(|moves| !moves.is_empty())?;
         Some(OngoingTopicReassignment { name: topic.name.to_string(), partitions })
     });
-    ListPartitionReassignmentsResponse { topics: topics.collect(), error_message: None, ..Default::default() }
+    ListPartitionReassignmentsResponse {
+        topics: topics.collect(),
+        error_message: None,
+        ..Default::default()
+    }
 }

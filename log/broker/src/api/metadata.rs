@@ -1,7 +1,9 @@
 //! Metadata: brokers, topics and leaders. Asking for an unknown topic may create it.
 
 use millstream_cluster::config::ConfigMap;
-use millstream_cluster::{Metadata, NewTopic, Placement, Topic, check_topic_name, is_internal_topic};
+use millstream_cluster::{
+    Metadata, NewTopic, Placement, Topic, check_topic_name, is_internal_topic,
+};
 use millstream_protocol::messages::*;
 use millstream_protocol::{ErrorCode, NodeId, TopicId};
 
@@ -83,7 +85,8 @@ async fn look_up(
         {
             // Clients wait out this code, and not a timeout.
             let has_no_controller = refusal.code == ErrorCode::REQUEST_TIMED_OUT;
-            error_code = if has_no_controller { ErrorCode::LEADER_NOT_AVAILABLE } else { refusal.code };
+            error_code =
+                if has_no_controller { ErrorCode::LEADER_NOT_AVAILABLE } else { refusal.code };
         }
         // Another request may have won the race to create it.
         let view = catalog.view();
@@ -103,7 +106,9 @@ pub(super) fn describe(topic: &Topic, metadata: &Metadata) -> MetadataResponseTo
         leader_epoch: state.leader_epoch.0 as i32,
         replica_nodes: ids(&state.replicas),
         isr_nodes: ids(&state.in_sync_replicas),
-        offline_replicas: wire::broker_ids(state.replicas.iter().copied().filter(|id| !metadata.is_active(*id))),
+        offline_replicas: wire::broker_ids(
+            state.replicas.iter().copied().filter(|id| !metadata.is_active(*id)),
+        ),
     });
     MetadataResponseTopic {
         name: Some(topic.name.to_string()),

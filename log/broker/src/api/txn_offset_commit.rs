@@ -38,7 +38,8 @@ async fn commit(
     if !shard.is_led_here() {
         return Err(ErrorCode::NOT_COORDINATOR);
     }
-    let (id, partitions, may_add) = (transactional_id.clone(), vec![shard.key()], caller.version >= 5);
+    let (id, partitions, may_add) =
+        (transactional_id.clone(), vec![shard.key()], caller.version >= 5);
     let enrolled = transactions.enrol_anywhere(Enrolment { id, producer, partitions, may_add });
     let serial = enrolled.await.map_err(|code| match code {
         // The client would take it to be about the group's coordinator.

@@ -5,7 +5,10 @@ use millstream_protocol::messages::*;
 
 use super::{Caller, wire};
 
-pub(super) async fn handle(caller: &Caller<'_>, request: UnregisterBrokerRequest) -> UnregisterBrokerResponse {
+pub(super) async fn handle(
+    caller: &Caller<'_>,
+    request: UnregisterBrokerRequest,
+) -> UnregisterBrokerResponse {
     let id = NodeId(request.broker_id as u32);
     let removed = caller.node.catalog.change(|controller| Ok((controller.remove_node(id)?, ())));
     let (error_code, error_message) = wire::code_and_message(removed.await);

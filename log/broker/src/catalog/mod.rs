@@ -94,7 +94,11 @@ impl Catalog {
 
     /// Asks another node something on a client's behalf. It gives up when that node is fenced,
     /// since a frozen one would never answer.
-    pub(crate) async fn call<R: DeserializeOwned>(&self, node: NodeId, request: &Request) -> Option<R> {
+    pub(crate) async fn call<R: DeserializeOwned>(
+        &self,
+        node: NodeId,
+        request: &Request,
+    ) -> Option<R> {
         tokio::select! {
             biased;
             _ = self.until(|view| !view.metadata.is_active(node)) => None,
@@ -169,7 +173,10 @@ impl Catalog {
                         self.reach(granted.version).await;
                         return Ok(result);
                     }
-                    Err(ControlError::Outdated | ControlError::Unavailable(QuorumError::NotLeader(_))) => {}
+                    Err(
+                        ControlError::Outdated
+                        | ControlError::Unavailable(QuorumError::NotLeader(_)),
+                    ) => {}
                     Err(error) => return Err(self.control.refusal(error)),
                 }
             }

@@ -41,7 +41,9 @@ impl Catalog {
     pub(crate) async fn sweep(&self) {
         let _sweeping = self.sweeper.sweeping.lock().await;
         if let Err(error) = self.try_sweep().await {
-            tracing::warn!("cannot remove files that are no longer needed, and will try again: {error}");
+            tracing::warn!(
+                "cannot remove files that are no longer needed, and will try again: {error}"
+            );
         }
     }
 

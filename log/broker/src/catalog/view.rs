@@ -108,7 +108,8 @@ fn place(
     let config = earlier.filter(|earlier| **earlier == config).unwrap_or_else(|| Arc::new(config));
     let dir = Arc::new(layout::topic_dir(host, &topic.name, topic.id));
     let partitions = topic.keyed_partitions().map(|(key, state)| {
-        let settings = || Arc::new(Settings::new(config.clone(), state.clone(), host.config.node_id));
+        let settings =
+            || Arc::new(Settings::new(config.clone(), state.clone(), host.config.node_id));
         match known.get(key.partition.0 as usize) {
             Some(partition) => {
                 let earlier = partition.settings();

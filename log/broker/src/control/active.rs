@@ -1,6 +1,8 @@
 //! How the active controller answers the nodes.
 
-use millstream_cluster::{Change, Controller, Liveness, Metadata, MetadataRecord, NodeStatus, Refusal};
+use millstream_cluster::{
+    Change, Controller, Liveness, Metadata, MetadataRecord, NodeStatus, Refusal,
+};
 use millstream_protocol::{ErrorCode, NodeId};
 
 use super::{Control, ControlError, ControlRequest, Granted, controller};
@@ -22,13 +24,19 @@ impl Control {
             ControlRequest::Register(registration) => {
                 self.decide(|it| it.register(registration).map_err(ControlError::Refused)).await?
             }
-            ControlRequest::Heartbeat { epoch, version } => self.heartbeat(from, *epoch, *version).await?,
+            ControlRequest::Heartbeat { epoch, version } => {
+                self.heartbeat(from, *epoch, *version).await?
+            }
             ControlRequest::Leave { epoch } => {
-                self.decide_for(from, *epoch, |it, _| it.set_status(from, NodeStatus::Stopped)).await?
+                self.decide_for(from, *epoch, |it, _| it.set_status(from, NodeStatus::Stopped))
+                    .await?
             }
             ControlRequest::ChangeInSync { epoch, changes } => {
                 self.decide_for(from, *epoch, |it, _| {
-                    changes.iter().flat_map(|(key, change)| it.change_in_sync(from, *key, change)).collect()
+                    changes
+                        .iter()
+                        .flat_map(|(key, change)| it.change_in_sync(from, *key, change))
+                        .collect()
                 })
                 .await?
             }
@@ -95,7 +103,8 @@ impl Control {
         let _deciding = self.deciding.lock().await;
         loop {
             let state = self.quorum.recent().await?;
-            let (base, records) = (state.metadata.version(), decide(controller(&self.host, &state.metadata))?);
+            let (base, records) =
+                (state.metadata.version(), decide(controller(&self.host, &state.metadata))?);
             if records.is_empty() {
                 return Ok(base);
             }

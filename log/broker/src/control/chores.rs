@@ -48,9 +48,13 @@ impl Control {
         for node in state.metadata.nodes().filter(|node| node.is_active()) {
             let silence_ms = self.with_term(|term| term.liveness.silence_ms(node.id, now_ms))?;
             // A refused connection shows that the process is gone, so there is no need to wait.
-            let is_gone = self.quorum.peers.refuses(node.id) && silence_ms > 2 * millis(HEARTBEAT_INTERVAL);
+            let is_gone =
+                self.quorum.peers.refuses(node.id) && silence_ms > 2 * millis(HEARTBEAT_INTERVAL);
             if is_gone || silence_ms > session_ms {
-                tracing::warn!("fencing node {}, which has been silent for {silence_ms} ms", node.id);
+                tracing::warn!(
+                    "fencing node {}, which has been silent for {silence_ms} ms",
+                    node.id
+                );
                 let fence = self.decide(|it| match it.metadata.node(node.id) == Some(node) {
                     true => Ok(it.set_status(node.id, NodeStatus::Fenced)),
                     false => Ok(Vec::new()),
@@ -65,7 +69,8 @@ impl Control {
         loop {
             sleep(BALANCE_INTERVAL).await;
             if self.quorum.own_term().is_some() {
-                let _ = timeout(PATIENCE, self.decide(|it| Ok(it.restore_preferred_leaders()))).await;
+                let _ =
+                    timeout(PATIENCE, self.decide(|it| Ok(it.restore_preferred_leaders()))).await;
             }
         }
     }
@@ -96,7 +101,8 @@ impl Control {
         if !voters.contains(&own) {
             return self.hand_over().await;
         }
-        let registered = state.metadata.nodes().map(|it| Member { node: it.id, disk: it.profile.disk });
+        let registered =
+            state.metadata.nodes().map(|it| Member { node: it.id, disk: it.profile.disk });
         let wanted: BTreeSet<_> = registered.chain(voters).collect();
         let known = &state.members.all;
         if wanted != *known {
@@ -122,7 +128,10 @@ fn possible_voters(state: &Applied, status: &QuorumStatus) -> BTreeSet<Member> {
     let present = state.members.voter_sets.last().cloned().unwrap_or_default();
     let is_ready = |member: &Member| {
         let end = status.ends.get(member).copied().flatten();
-        state.metadata.node(member.node).is_some_and(|it| it.is_active() && it.profile.disk == member.disk)
+        state
+            .metadata
+            .node(member.node)
+            .is_some_and(|it| it.is_active() && it.profile.disk == member.disk)
             && end.is_some_and(|end| end + MAX_NEW_VOTER_LAG >= status.committed_end)
     };
     let choose = |id| {

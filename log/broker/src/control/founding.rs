@@ -37,7 +37,8 @@ pub(crate) async fn open_quorum(host: &Arc<Host>) -> Result<Arc<Quorum>, Error> 
 
 fn identify(host: &Host) -> Result<Identity, Error> {
     let failed = |error| Error::storage(host, error);
-    let (stored, configured) = (Identity::load(&*host.disk, &host.dir).map_err(failed)?, host.config.node_id);
+    let (stored, configured) =
+        (Identity::load(&*host.disk, &host.dir).map_err(failed)?, host.config.node_id);
     match stored {
         Some(Identity { node: found, .. }) if found != configured => {
             return Err(Error::OtherNode { dir: host.dir.clone(), found, configured });

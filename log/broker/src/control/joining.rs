@@ -58,7 +58,12 @@ impl Control {
 
     /// Returns once this process's registration is in its own metadata.
     pub(crate) async fn join(&self, cluster: &ClusterConfig) -> Result<(), Error> {
-        let mut search = Search { control: self, cluster, is_newcomer: true, reminded_ms: self.host.steady_ms() };
+        let mut search = Search {
+            control: self,
+            cluster,
+            is_newcomer: true,
+            reminded_ms: self.host.steady_ms(),
+        };
         while !search.greet_voters().await? {
             sleep(GREETING_INTERVAL).await;
         }
@@ -105,7 +110,9 @@ impl Control {
     pub(crate) fn own_epoch(&self, state: &Applied) -> Result<u64, Error> {
         let id = self.host.config.node_id;
         match state.metadata.node(id) {
-            Some(node) if self.host.is_alone() || node.profile.run == Some(self.host.run) => Ok(node.epoch),
+            Some(node) if self.host.is_alone() || node.profile.run == Some(self.host.run) => {
+                Ok(node.epoch)
+            }
             other => Err(Error::Refused(displaced(id, other).message)),
         }
     }
@@ -138,7 +145,9 @@ impl Search<'_> {
                 Ok((hello, _)) if hello.run == host.run && id == hello.node => {}
                 Ok((hello, _)) if hello.node != id => {
                     let found = hello.node;
-                    absent.push(format!("{address} is listed as node {id}, but node {found} is there"));
+                    absent.push(format!(
+                        "{address} is listed as node {id}, but node {found} is there"
+                    ));
                     self.give_way(absent.last())?;
                 }
                 Ok(answer) => answers.push(answer),
@@ -150,7 +159,9 @@ impl Search<'_> {
         self.check_cluster(&answers)?;
         absent.extend(self.check_voter_lists(&answers)?);
         self.is_newcomer = false;
-        self.enter_quorum(&answers, absent.is_empty()).await.map_err(|it| Error::storage(host, it))?;
+        self.enter_quorum(&answers, absent.is_empty())
+            .await
+            .map_err(|it| Error::storage(host, it))?;
 
         let lineage = quorum.peers.identity().lineage;
         let fellows = answers.iter().filter(|(hello, _)| hello.lineage == lineage);
@@ -207,7 +218,8 @@ impl Search<'_> {
     fn check_voter_lists(&self, answers: &[Answer]) -> Result<Vec<String>, Error> {
         let identity = self.control.quorum.peers.identity();
         let listed: BTreeSet<_> = self.cluster.voters.keys().copied().collect();
-        let is_accepted = answers.iter().any(|(hello, it)| hello.lineage.is_some() && it.accepts_voters);
+        let is_accepted =
+            answers.iter().any(|(hello, it)| hello.lineage.is_some() && it.accepts_voters);
         if identity.lineage.is_some() || is_accepted {
             return Ok(Vec::new());
         }
@@ -239,14 +251,21 @@ impl Search<'_> {
             });
             Some((lineage, greeting.has_registered, greeting.state.clone().filter(|_| fits)?))
         });
-        if let Some((lineage, _, state)) = offers.max_by_key(|(it, is_running, _)| (*is_running, it.generation)) {
+        if let Some((lineage, _, state)) =
+            offers.max_by_key(|(it, is_running, _)| (*is_running, it.generation))
+        {
             return quorum.enter(lineage, state).await;
         }
         // With one voter missing, this could be a cluster whose other disks were all replaced.
         let is_new = are_all_here && answers.iter().all(|(hello, _)| hello.lineage.is_none());
-        if is_new && identity.lineage.is_none() && self.cluster.voters.keys().next() == Some(&identity.node) {
-            let others = answers.iter().map(|(hello, _)| Member { node: hello.node, disk: hello.disk });
-            let (lineage, state) = founding::found(host, others.chain([identity.member()]).collect())?;
+        if is_new
+            && identity.lineage.is_none()
+            && self.cluster.voters.keys().next() == Some(&identity.node)
+        {
+            let others =
+                answers.iter().map(|(hello, _)| Member { node: hello.node, disk: hello.disk });
+            let (lineage, state) =
+                founding::found(host, others.chain([identity.member()]).collect())?;
             quorum.enter(lineage, Arc::new(state)).await?;
         }
         Ok(())

@@ -37,9 +37,17 @@ const RETRY_DELAY: Duration = Duration::from_millis(20);
 pub(crate) enum ControlRequest {
     Register(Registration),
     /// With the version of the metadata that the sender acts on.
-    Heartbeat { epoch: u64, version: u64 },
-    Leave { epoch: u64 },
-    ChangeInSync { epoch: u64, changes: Vec<(PartitionKey, InSyncChange)> },
+    Heartbeat {
+        epoch: u64,
+        version: u64,
+    },
+    Leave {
+        epoch: u64,
+    },
+    ChangeInSync {
+        epoch: u64,
+        changes: Vec<(PartitionKey, InSyncChange)>,
+    },
     /// A change that the sender has decided on.
     Propose(Change),
     /// Asks for a version that includes every change made before.
@@ -129,9 +137,11 @@ impl Control {
             self.quorum.peers.call(target, &Request::Control(request), PATIENCE).await.ok()
         };
         // A frozen controller says nothing, and its successor should not have to wait for that.
-        let (leader_before, mut checks) = (self.quorum.leader(), tokio::time::interval(CHECK_INTERVAL));
+        let (leader_before, mut checks) =
+            (self.quorum.leader(), tokio::time::interval(CHECK_INTERVAL));
         let replaced = async {
-            while self.quorum.leader().is_none_or(|now| now == target || Some(now) == leader_before) {
+            while self.quorum.leader().is_none_or(|now| now == target || Some(now) == leader_before)
+            {
                 checks.tick().await;
             }
         };
@@ -153,7 +163,10 @@ impl Control {
     }
 
     /// Asks until a controller answers. A node that is alone has nobody to wait for.
-    pub(crate) async fn ask(&self, request: impl Fn() -> ControlRequest) -> Result<Granted, ControlError> {
+    pub(crate) async fn ask(
+        &self,
+        request: impl Fn() -> ControlRequest,
+    ) -> Result<Granted, ControlError> {
         loop {
             match self.ask_once(request()).await {
                 Err(ControlError::Unavailable(_)) if !self.host.is_alone() => {}

@@ -55,7 +55,9 @@ impl Control {
             return;
         }
         let leaving = async {
-            let Ok(left) = self.ask(|| ControlRequest::Leave { epoch: self.epoch() }).await else { return };
+            let Ok(left) = self.ask(|| ControlRequest::Leave { epoch: self.epoch() }).await else {
+                return;
+            };
             catalog.reach(left.version).await;
             if self.hand_over().await.is_ok() {
                 while self.quorum.leader().is_none_or(|leader| leader == self.host.config.node_id) {

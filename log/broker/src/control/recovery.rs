@@ -46,9 +46,13 @@ pub async fn recover_quorum(
     let host = Arc::new(Host::new(BrokerConfig { cluster: None, ..config }, disk, dir.into()));
     let failed = |error| Error::storage(&host, error);
     let loading = host.clone();
-    let identity = host.blocking(move || Identity::load(&*loading.disk, &loading.dir)).await.map_err(failed)?;
+    let identity = host
+        .blocking(move || Identity::load(&*loading.disk, &loading.dir))
+        .await
+        .map_err(failed)?;
     let Some(identity @ Identity { node, lineage: Some(lineage), .. }) = identity else {
-        let cause = format!("{METADATA_DIR} is missing or empty, so it was never part of a cluster");
+        let cause =
+            format!("{METADATA_DIR} is missing or empty, so it was never part of a cluster");
         return Err(Error::storage(&host, cause));
     };
     let quorum = Quorum::open(host.clone(), identity).await.map_err(failed)?;

@@ -29,7 +29,12 @@ pub(crate) struct Coordinator<M: Machine> {
 }
 
 impl<M: Machine> Coordinator<M> {
-    pub(crate) fn new(catalog: &Arc<Catalog>, topic: &str, config: M::Config, clock: Clock) -> Self {
+    pub(crate) fn new(
+        catalog: &Arc<Catalog>,
+        topic: &str,
+        config: M::Config,
+        clock: Clock,
+    ) -> Self {
         let deadline_moved = Arc::new(Notify::new());
         let shard =
             |log: &Arc<Partition>| Shard::new(log.clone(), config, clock, deadline_moved.clone());
@@ -87,7 +92,8 @@ impl<M: Machine> Coordinator<M> {
     pub(crate) async fn next_timeout(&self) {
         let mut views = self.catalog.subscribe();
         loop {
-            let deadlines = futures::future::join_all(self.shards.iter().map(Shard::next_deadline)).await;
+            let deadlines =
+                futures::future::join_all(self.shards.iter().map(Shard::next_deadline)).await;
             let now_ms = self.clock.steady_ms();
             let timeout = deadlines.iter().filter_map(|deadline| deadline.ok().flatten()).min();
             let retry = deadlines.iter().filter_map(|deadline| match deadline.err()? {

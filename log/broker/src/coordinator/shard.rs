@@ -196,8 +196,11 @@ impl<M: Machine> Shard<M> {
             true => Err(Refusal::new(UNAVAILABLE, "the partition was recovered")),
             false => Ok(()),
         };
-        let commit =
-            self.partition.append(&batch, urgency, is_same_log).map_err(|_| self.unavailable())?.commit;
+        let commit = self
+            .partition
+            .append(&batch, urgency, is_same_log)
+            .map_err(|_| self.unavailable())?
+            .commit;
         let through = commit.through();
         if urgency == Urgency::Now {
             loaded.last_write = commit;
@@ -227,7 +230,10 @@ impl<M: Machine> Shard<M> {
         };
         // Records that are not committed may yet be undone, so nothing may be answered from them.
         let last_write = self.partition.commit_of_all().await.map_err(failed)?;
-        if !matches!(tokio::time::timeout(LOAD_PATIENCE, last_write.clone().wait()).await, Ok(Ok(()))) {
+        if !matches!(
+            tokio::time::timeout(LOAD_PATIENCE, last_write.clone().wait()).await,
+            Ok(Ok(()))
+        ) {
             return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
         }
         let _loading = self.loading.lock().await;

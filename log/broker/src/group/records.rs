@@ -141,7 +141,9 @@ impl StoredRecord for GroupRecord {
                 Key::ConsumerTarget(group.clone(), id.clone()),
                 target.as_ref().map(versioned::encode),
             ),
-            Self::Ended(producer, ended) => (Key::Ended(*producer), ended.as_ref().map(versioned::encode)),
+            Self::Ended(producer, ended) => {
+                (Key::Ended(*producer), ended.as_ref().map(versioned::encode))
+            }
         };
         (versioned::encode(&key), value)
     }
@@ -166,7 +168,9 @@ impl StoredRecord for GroupRecord {
             Key::ConsumerTarget(group, id) => {
                 Self::ConsumerTarget(group, id, value.map(versioned::decode).transpose()?)
             }
-            Key::Ended(producer) => Self::Ended(producer, value.map(versioned::decode).transpose()?),
+            Key::Ended(producer) => {
+                Self::Ended(producer, value.map(versioned::decode).transpose()?)
+            }
         })
     }
 }

@@ -8,7 +8,9 @@ use millstream_protocol::batch::{Batch, Batches};
 use millstream_protocol::{ErrorCode, LeaderEpoch, Offset};
 use millstream_storage::{PartitionLog, StorageError};
 
-use super::{Duty, MAX_UNSYNCED_BYTES, OpenLog, Partition, Role, Settings, refusal, storage_failure};
+use super::{
+    Duty, MAX_UNSYNCED_BYTES, OpenLog, Partition, Role, Settings, refusal, storage_failure,
+};
 use crate::agenda::Agenda;
 use crate::replication::{Answer, Marks, Position};
 
@@ -38,7 +40,8 @@ impl OpenLog {
     /// Checks that the log is still as the leader was told.
     fn check_at(&mut self, position: &Position) -> Result<(), Refusal> {
         self.following(position.leader_epoch)?;
-        let is_same = (self.log.end_offset(), self.log.last_epoch()) == (position.end, position.last_epoch);
+        let is_same =
+            (self.log.end_offset(), self.log.last_epoch()) == (position.end, position.last_epoch);
         if is_same { Ok(()) } else { Err(outdated()) }
     }
 }
@@ -81,7 +84,9 @@ impl Partition {
     ) -> Result<(), Refusal> {
         let (epoch, end) = match answer {
             Answer::Records { .. } => return self.append_replicated(asked, records).await,
-            Answer::Restart(start) => return self.rewrite(asked, move |log| log.reset(start)).await,
+            Answer::Restart(start) => {
+                return self.rewrite(asked, move |log| log.reset(start)).await;
+            }
             Answer::Diverged { epoch, end } => (epoch, end),
         };
         let name = self.name.clone();
@@ -109,13 +114,18 @@ impl Partition {
         rewritten.await
     }
 
-    async fn append_replicated(self: &Arc<Self>, asked: Position, records: Bytes) -> Result<(), Refusal> {
+    async fn append_replicated(
+        self: &Arc<Self>,
+        asked: Position,
+        records: Bytes,
+    ) -> Result<(), Refusal> {
         let bytes = records.len();
         let batches: Vec<Batch> = Batches::new(records)
             .collect::<Result<_, _>>()
             .map_err(|error| storage_failure(format!("the leader sent a bad batch: {error}")))?;
         // A new replica begins at the leader's start offset, which may lie inside a batch.
-        if let Some(base) = batches.first().map(|it| it.base_offset()).filter(|it| *it < asked.end) {
+        if let Some(base) = batches.first().map(|it| it.base_offset()).filter(|it| *it < asked.end)
+        {
             let has_gone_below = self.rewrite(asked, move |log| log.truncate(base).map(drop)).await;
             let asked = Position { end: base, last_epoch: None, ..asked };
             return has_gone_below.and(self.append_batches(&asked, &batches));
@@ -126,7 +136,11 @@ impl Partition {
         self.append_batches(&asked, &batches)
     }
 
-    fn append_batches(self: &Arc<Self>, asked: &Position, batches: &[Batch]) -> Result<(), Refusal> {
+    fn append_batches(
+        self: &Arc<Self>,
+        asked: &Position,
+        batches: &[Batch],
+    ) -> Result<(), Refusal> {
         self.with_log(|open| {
             open.check_at(asked)?;
             let (segments, now_ms) = (open.log.segment_count(), self.host.wall_ms());
@@ -156,7 +170,8 @@ impl Partition {
 
     fn follow_marks(self: &Arc<Self>, open: &mut OpenLog) -> Result<(), Refusal> {
         let Duty::Following(following) = &open.duty else { return Ok(()) };
-        let start = following.marks.map_or(Offset(0), |marks| marks.start.min(open.log.end_offset()));
+        let start =
+            following.marks.map_or(Offset(0), |marks| marks.start.min(open.log.end_offset()));
         if start > open.log.start_offset() {
             open.log.trim(start).map_err(refusal)?;
             self.request_sync(open);

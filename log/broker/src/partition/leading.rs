@@ -39,7 +39,9 @@ impl OpenLog {
     pub(super) fn compacted_by_all(&self) -> Option<Offset> {
         match &self.duty {
             Duty::Leading(leading) => leading.leadership.compacted_by_followers(),
-            Duty::Following(following) => Some(following.marks.map_or(Offset(0), |it| it.compacted)),
+            Duty::Following(following) => {
+                Some(following.marks.map_or(Offset(0), |it| it.compacted))
+            }
         }
     }
 }
@@ -101,12 +103,19 @@ impl Partition {
             return Ok(Some(correction));
         }
         if leading.subscribers.get(&feed.follower).is_none_or(|known| known.id < feed.id) {
-            let subscriber = Subscriber { id: feed.id, feed: Arc::downgrade(feed), is_waiting: false };
+            let subscriber =
+                Subscriber { id: feed.id, feed: Arc::downgrade(feed), is_waiting: false };
             leading.subscribers.insert(feed.follower, subscriber);
             leading.marks.inspect(|marks| feed.set_marks(self.key, *marks, false));
         }
         let (follower, end) = ((feed.follower, feed.id.node_epoch), open.log.end_offset());
-        leading.leadership.reported(follower, position.progress, high_watermark, end, self.host.steady_ms());
+        leading.leadership.reported(
+            follower,
+            position.progress,
+            high_watermark,
+            end,
+            self.host.steady_ms(),
+        );
         if !settings.state.in_sync_replicas.contains(&feed.follower) {
             self.host.to_review.add(self.key);
         }
@@ -134,7 +143,8 @@ impl Partition {
                 subscriber.is_waiting |= from >= until;
             }
             let isolation = IsolationLevel::ReadUncommitted;
-            let request = ReadRequest { from, until, max_bytes, at_least_one_batch: true, isolation };
+            let request =
+                ReadRequest { from, until, max_bytes, at_least_one_batch: true, isolation };
             Ok((open.log.plan_read(request).map_err(refusal)?, ()))
         });
         let records = Some(read.await?.0.records).filter(|records| !records.is_empty());
@@ -148,7 +158,8 @@ impl Partition {
         let reviewed = self.with_log(|open| {
             let high_watermark = open.high_watermark();
             let Duty::Leading(leading) = &mut open.duty else { return Ok((None, false)) };
-            let change = leading.leadership.review(high_watermark, is_running, self.host.steady_ms());
+            let change =
+                leading.leadership.review(high_watermark, is_running, self.host.steady_ms());
             leading.is_under_review = leading.leadership.needs_review();
             let reviewed = (change, leading.is_under_review);
             // Commits may have been held for a follower that did not make it.

@@ -85,7 +85,9 @@ impl OpenLog {
     /// Refuses with `code` while a new leader's high watermark may be below one already given out.
     fn check_high_watermark_is_current(&self, code: ErrorCode) -> Result<(), Refusal> {
         match &self.duty {
-            Duty::Leading(leading) if leading.leadership.is_current(self.high_watermark()) => Ok(()),
+            Duty::Leading(leading) if leading.leadership.is_current(self.high_watermark()) => {
+                Ok(())
+            }
             _ => Err(Refusal::new(code, "the leader has yet to hear from the other replicas")),
         }
     }
@@ -142,7 +144,11 @@ impl Partition {
             if is_new_epoch {
                 self.begin_epoch(open);
             } else if let Duty::Leading(leading) = &mut open.duty {
-                leading.leadership.adopt(&open.settings.state, open.log.end_offset(), self.host.steady_ms());
+                leading.leadership.adopt(
+                    &open.settings.state,
+                    open.log.end_offset(),
+                    self.host.steady_ms(),
+                );
             }
             // Nobody else may be waiting for the appends that a new leader must commit first.
             if open.durable_offset() < open.log.end_offset() {
@@ -158,7 +164,8 @@ impl Partition {
         log.set_config(settings.log_config(&self.host.config, self.is_internal()));
         // Only committed records are ever deleted.
         let watermark = Watermark { offset: log.start_offset(), standing: Standing::NotLeading };
-        let (watermark, duty) = (watch::Sender::new(watermark), Duty::Following(Following::default()));
+        let (watermark, duty) =
+            (watch::Sender::new(watermark), Duty::Following(Following::default()));
         let mut open = OpenLog { log, settings, watermark, duty, syncing: Syncing::default() };
         self.begin_epoch(&mut open);
         self.advance(&mut open);

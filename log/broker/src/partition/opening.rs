@@ -92,7 +92,8 @@ impl Partition {
         }
         let settings = self.settings();
         let is_damaged = matches!(&*self.state.lock(), State::Offline(fault) if fault.is_damaged);
-        let is_relied_on = settings.state.complete_replicas().any(|id| id == self.host.config.node_id);
+        let is_relied_on =
+            settings.state.complete_replicas().any(|id| id == self.host.config.node_id);
         if is_damaged && !is_relied_on && settings.state.leader.is_some() {
             tracing::warn!("replacing the damaged replica of {} with its leader's", self.name);
             self.remove_files().map_err(|error| storage_failure(error.to_string()))?;
@@ -123,8 +124,10 @@ impl Partition {
         if !self.host.tasks.is_stopped() {
             tracing::error!("{} is offline: {cause}", self.name);
         }
-        let (settings, own, now_ms) = (self.settings(), self.host.config.node_id, self.host.steady_ms());
-        let (was_open, is_replicated) = (matches!(state, State::Open(_)), settings.state.replicas.len() > 1);
+        let (settings, own, now_ms) =
+            (self.settings(), self.host.config.node_id, self.host.steady_ms());
+        let (was_open, is_replicated) =
+            (matches!(state, State::Open(_)), settings.state.replicas.len() > 1);
         let is_damaged = cause.code == ErrorCode::CORRUPT_MESSAGE && is_replicated;
         let may_have_lost_data = is_damaged || was_open && !settings.config.fsync;
         let is_counted_on = settings.state.in_sync_replicas.contains(&own)
@@ -142,7 +145,8 @@ impl Partition {
         let delay_ms = if is_repeated { 2 * last.delay_ms } else { RECOVERY_DELAY_MS };
         *last = LastFailure { at_ms: now_ms, delay_ms: delay_ms.min(MAX_RECOVERY_DELAY_MS) };
         let until_ms = now_ms + last.delay_ms;
-        let fault = Fault { cause: cause.clone(), until_ms, is_damaged, may_have_lost_data, is_unreported };
+        let fault =
+            Fault { cause: cause.clone(), until_ms, is_damaged, may_have_lost_data, is_unreported };
         *state = State::Offline(Box::new(fault));
         cause
     }
@@ -200,6 +204,7 @@ impl Partition {
 
     fn remove_files(&self) -> io::Result<()> {
         let removed = self.host.disk.remove_dir_all(&self.dir());
-        removed.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        removed
+            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
     }
 }

@@ -185,7 +185,8 @@ impl Partition {
             partition.open_blocking()?;
             // Compaction could drop a tombstone between the record that it deletes and the reader.
             let _no_compaction = partition.compacting.lock();
-            let offsets = partition.with_log(|open| Ok(open.log.start_offset()..open.log.end_offset()))?;
+            let offsets =
+                partition.with_log(|open| Ok(open.log.start_offset()..open.log.end_offset()))?;
             let read = |request| partition.with_log(|open| open.log.read(request).map_err(refusal));
             for_each_record(offsets, read, |record| {
                 apply(&mut state, record.key.unwrap_or_default(), record.value)

@@ -79,7 +79,9 @@ impl Link {
 
 fn check_preamble(preamble: &[u8]) -> io::Result<()> {
     let Some(mut versions) = preamble.strip_prefix(MAGIC) else {
-        return Err(invalid("the other end is not a Millstream node's port for other nodes".into()));
+        return Err(invalid(
+            "the other end is not a Millstream node's port for other nodes".into(),
+        ));
     };
     let theirs = versions.get_u16()..=versions.get_u16();
     if theirs.start() > VERSIONS.end() || theirs.end() < VERSIONS.start() {
@@ -156,7 +158,8 @@ mod tests {
 
     #[test]
     fn nodes_talk_if_they_share_a_version() {
-        let check = |lowest, highest| check_preamble(&[&MAGIC[..], &[0, lowest, 0, highest]].concat());
+        let check =
+            |lowest, highest| check_preamble(&[&MAGIC[..], &[0, lowest, 0, highest]].concat());
         assert!(check(1, 1).is_ok() && check(1, 2).is_ok());
         assert!(check(2, 3).unwrap_err().to_string().contains("upgrade the older one"));
         assert!(check_preamble(b"GET / HTTP/1").unwrap_err().to_string().contains("not a Mill"));

@@ -110,9 +110,12 @@ impl Peers {
         });
         let address = address.ok_or_else(|| io::Error::other("its address is not known"))?;
         let dialled = self.dial_address(&address).await.and_then(|link| {
-            let is_expected = link.peer.node == node && link.peer.lineage == self.identity().lineage;
+            let is_expected =
+                link.peer.node == node && link.peer.lineage == self.identity().lineage;
             is_expected.then_some(link).ok_or_else(|| {
-                io::Error::other(format!("the node at {address} is not node {node} of this cluster"))
+                io::Error::other(format!(
+                    "the node at {address} is not node {node} of this cluster"
+                ))
             })
         });
         self.with(node, |peer| {
@@ -149,7 +152,8 @@ impl Peers {
                 Ok(answer) => {
                     doubt.node = None;
                     self.with(node, |peer| {
-                        peer.idle.extend((peer.idle.len() < MAX_IDLE_LINKS_PER_NODE).then_some(link));
+                        peer.idle
+                            .extend((peer.idle.len() < MAX_IDLE_LINKS_PER_NODE).then_some(link));
                     });
                     return Ok(answer);
                 }

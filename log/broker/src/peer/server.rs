@@ -72,11 +72,15 @@ impl Server {
                 quorum.peers.met(peer);
             }
             match (request, self.node.get()) {
-                (Request::Greet(voters), _) => reply(writer, control.greeting(peer, &voters)).await?,
-                (Request::Raft(disk, generation, request), _) => match quorum.handle(disk, generation, request).await {
-                    Ok(answer) => reply(writer, answer).await?,
-                    Err(problem) => return refuse(writer, &problem).await,
-                },
+                (Request::Greet(voters), _) => {
+                    reply(writer, control.greeting(peer, &voters)).await?
+                }
+                (Request::Raft(disk, generation, request), _) => {
+                    match quorum.handle(disk, generation, request).await {
+                        Ok(answer) => reply(writer, answer).await?,
+                        Err(problem) => return refuse(writer, &problem).await,
+                    }
+                }
                 (Request::Control(request), _) => {
                     reply(writer, control.handle(peer.node, &request).await).await?;
                 }
@@ -89,7 +93,8 @@ impl Server {
                     reply(writer, node.transactions.enrol(&enrolment).await).await?;
                 }
                 (Request::WriteMarkers(ending, keys), Some(node)) => {
-                    reply(writer, node.transactions.write_markers_here(ending, &keys).await).await?;
+                    reply(writer, node.transactions.write_markers_here(ending, &keys).await)
+                        .await?;
                 }
                 (Request::DescribeLog(key), Some(node)) => {
                     reply(writer, replication::describe_own_log(node, key).await).await?;

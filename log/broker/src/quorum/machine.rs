@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use futures::{Stream, TryStreamExt};
 use openraft::RaftSnapshotBuilder;
-use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, StoredMembershipOf};
 use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, StoredMembershipOf};
 use tokio::sync::watch;
 
 use super::store::Store;

@@ -4,13 +4,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use openraft::type_config::alias::VoteOf;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
+use openraft::type_config::alias::VoteOf;
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use serde::{Deserialize, Serialize};
 
@@ -25,11 +25,28 @@ const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum RaftRequest {
-    Append { leader: Ballot, after: Option<EntryId>, entries: Vec<Entry>, committed: Option<EntryId> },
+    Append {
+        leader: Ballot,
+        after: Option<EntryId>,
+        entries: Vec<Entry>,
+        committed: Option<EntryId>,
+    },
     /// A trial asks whether a vote would be given, and changes nothing.
-    Vote { ballot: Ballot, last: Option<EntryId>, is_trial: bool, is_handover: bool },
-    Snapshot { leader: Ballot, state: Arc<Applied> },
-    Handover { leader: Ballot, successor: Member, last: Option<EntryId> },
+    Vote {
+        ballot: Ballot,
+        last: Option<EntryId>,
+        is_trial: bool,
+        is_handover: bool,
+    },
+    Snapshot {
+        leader: Ballot,
+        state: Arc<Applied>,
+    },
+    Handover {
+        leader: Ballot,
+        successor: Member,
+        last: Option<EntryId>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,11 +56,18 @@ pub(crate) enum RaftAnswer {
     Conflict,
     /// The receiver's own.
     Ballot(Ballot),
-    Vote { ballot: Ballot, last: Option<EntryId>, is_granted: bool },
+    Vote {
+        ballot: Ballot,
+        last: Option<EntryId>,
+        is_granted: bool,
+    },
 }
 
 impl RaftRequest {
-    pub(super) async fn deliver(self, raft: &Raft) -> Result<RaftAnswer, Box<dyn std::error::Error>> {
+    pub(super) async fn deliver(
+        self,
+        raft: &Raft,
+    ) -> Result<RaftAnswer, Box<dyn std::error::Error>> {
         let id = |id: Option<EntryId>| id.map(EntryId::for_raft);
         Ok(match self {
             Self::Append { leader, after, entries, committed } => {
@@ -59,7 +83,9 @@ impl RaftRequest {
                         RaftAnswer::AppendedThrough(last.map(EntryId::of))
                     }
                     AppendEntriesResponse::Conflict => RaftAnswer::Conflict,
-                    AppendEntriesResponse::HigherVote(vote) => RaftAnswer::Ballot(Ballot::of(&vote)),
+                    AppendEntriesResponse::HigherVote(vote) => {
+                        RaftAnswer::Ballot(Ballot::of(&vote))
+                    }
                 }
             }
             Self::Vote { ballot, last, is_trial, is_handover } => {
@@ -115,7 +141,11 @@ impl Route {
         peers.call(self.to.node, &request, patience).await.map_err(|it| Unreachable::new(&it))
     }
 
-    async fn ask_for_vote(&self, asked: VoteRequest<Types>, is_trial: bool) -> Sent<VoteResponse<Types>> {
+    async fn ask_for_vote(
+        &self,
+        asked: VoteRequest<Types>,
+        is_trial: bool,
+    ) -> Sent<VoteResponse<Types>> {
         let (ballot, last) = (Ballot::of(&asked.vote), asked.last_log_id.map(EntryId::of));
         let is_handover = asked.leadership_transfer;
         match self.send(RaftRequest::Vote { ballot, last, is_trial, is_handover }).await? {
@@ -156,11 +186,19 @@ impl RaftNetworkV2<Types> for Route {
         })
     }
 
-    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Sent<VoteResponse<Types>> {
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Sent<VoteResponse<Types>> {
         self.ask_for_vote(request, false).await
     }
 
-    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Sent<VoteResponse<Types>> {
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Sent<VoteResponse<Types>> {
         self.ask_for_vote(request, true).await
     }
 

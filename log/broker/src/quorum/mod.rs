@@ -18,8 +18,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 pub(crate) use files::{Identity, Lineage, METADATA_DIR, last_clean_run, note_clean_run};
 use futures::FutureExt;
 use machine::{Latest, Machine};
-use messages::{RaftAnswer, Routes};
 pub(crate) use messages::RaftRequest;
+use messages::{RaftAnswer, Routes};
 use millstream_cluster::{Change, DiskId};
 use millstream_protocol::NodeId;
 use openraft::async_runtime::WatchReceiver;
@@ -121,7 +121,8 @@ impl Quorum {
     pub(crate) async fn enter(&self, lineage: Lineage, state: Arc<Applied>) -> io::Result<()> {
         let mut files = self.files.lock().await;
         self.stop();
-        let (host, identity, store) = (self.host.clone(), self.peers.identity(), files.store.take());
+        let (host, identity, store) =
+            (self.host.clone(), self.peers.identity(), files.store.take());
         let entered = self.host.blocking_at_once(move || {
             store.inspect(|store| store.close());
             identity.enter(&host, lineage, &state)
@@ -202,7 +203,9 @@ impl Quorum {
         }
         let (now_ms, is_alone) = (self.host.steady_ms(), self.host.is_alone());
         let failed = self.running.lock().take();
-        if let Some(Err(cause)) = failed.map(|it| it.metrics().borrow_watched().running_state.clone()) {
+        if let Some(Err(cause)) =
+            failed.map(|it| it.metrics().borrow_watched().running_state.clone())
+        {
             tracing::error!("cannot store the metadata, and will try again: {cause}");
         }
         if !is_alone && now_ms < files.rests_until_ms {
@@ -236,7 +239,8 @@ impl Quorum {
         let is_sole_voter = |state: &openraft::RaftState<Types>| {
             (state.membership_state.effective().voter_ids().collect::<Vec<_>>(), state.server_state)
         };
-        let (voters, role) = quietly(raft.with_raft_state(is_sole_voter)).await.map_err(io::Error::other)?;
+        let (voters, role) =
+            quietly(raft.with_raft_state(is_sole_voter)).await.map_err(io::Error::other)?;
         if voters == [own] {
             if !role.is_leader() {
                 quietly(raft.trigger().elect(false)).await.map_err(io::Error::other)?;
@@ -295,7 +299,10 @@ impl Quorum {
     }
 
     /// Makes exactly these members the voters. Those that no longer are go on receiving the log.
-    pub(crate) async fn set_voters(self: &Arc<Self>, voters: BTreeSet<Member>) -> Result<(), QuorumError> {
+    pub(crate) async fn set_voters(
+        self: &Arc<Self>,
+        voters: BTreeSet<Member>,
+    ) -> Result<(), QuorumError> {
         self.change_members(ChangeMembers::ReplaceAllVoters(voters)).await
     }
 
@@ -305,11 +312,16 @@ impl Quorum {
         added: BTreeSet<Member>,
         removed: BTreeSet<Member>,
     ) -> Result<(), QuorumError> {
-        let added = ChangeMembers::AddNodes(added.into_iter().map(|it| (it, EmptyNode {})).collect());
-        self.change_members(ChangeMembers::Batch(vec![added, ChangeMembers::RemoveNodes(removed)])).await
+        let added =
+            ChangeMembers::AddNodes(added.into_iter().map(|it| (it, EmptyNode {})).collect());
+        self.change_members(ChangeMembers::Batch(vec![added, ChangeMembers::RemoveNodes(removed)]))
+            .await
     }
 
-    async fn change_members(self: &Arc<Self>, change: ChangeMembers<Member, EmptyNode>) -> Result<(), QuorumError> {
+    async fn change_members(
+        self: &Arc<Self>,
+        change: ChangeMembers<Member, EmptyNode>,
+    ) -> Result<(), QuorumError> {
         let raft = self.raft().await?;
         quietly(raft.change_membership(change, true)).await.map(drop).map_err(|it| self.failure(it))
     }

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::{BoxFuture, Either};
 use openraft::rt::deterministic_rng::DeterministicRng;
 use openraft::{AsyncRuntime, TokioRuntime};
 use tracing::Dispatch;
@@ -24,7 +25,8 @@ macro_rules! same_as_tokio {
 }
 
 impl AsyncRuntime for Runtime {
-    same_as_tokio!(JoinError, Sleep, Instant, TimeoutError, Mpsc, Watch, Oneshot);
+    type Sleep = Either<tokio::time::Sleep, BoxFuture<'static, ()>>;
+    same_as_tokio!(JoinError, Instant, TimeoutError, Mpsc, Watch, Oneshot);
     type JoinHandle<T: Send + 'static> = <TokioRuntime as AsyncRuntime>::JoinHandle<T>;
     type Timeout<R, T: Future<Output = R> + Send> = <TokioRuntime as AsyncRuntime>::Timeout<R, T>;
     type Mutex<T: Send + 'static> = <TokioRuntime as AsyncRuntime>::Mutex<T>;
@@ -44,11 +46,16 @@ impl AsyncRuntime for Runtime {
     }
 
     fn sleep(duration: Duration) -> Self::Sleep {
-        TokioRuntime::sleep(duration)
+        Either::Left(TokioRuntime::sleep(duration))
     }
 
     fn sleep_until(deadline: Self::Instant) -> Self::Sleep {
-        TokioRuntime::sleep_until(deadline)
+        // openraft pauses for a microsecond after each write, which tokio's timer would stretch to
+        // a millisecond or two.
+        if deadline <= <Self::Instant as openraft::Instant>::now() + Duration::from_micros(1) {
+            return Either::Right(tokio::task::yield_now().boxed());
+        }
+        Either::Left(TokioRuntime::sleep_until(deadline))
     }
 
     fn timeout<R, F: Future<Output = R> + Send>(limit: Duration, work: F) -> Self::Timeout<R, F> {

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use millstream_cluster::{DiskId, versioned};
 use millstream_protocol::{LeaderEpoch, Offset};
 use millstream_storage::{Disk, LogConfig, PartitionLog};
-use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
 
@@ -82,7 +82,8 @@ impl Store {
         });
         let allowance = (disk.size(&path)? as usize).max(MIN_BYTES_BETWEEN_SNAPSHOTS);
         let bytes_until_snapshot = allowance.saturating_sub(bytes);
-        let memory = Memory { ballot, purged: snapshot.last, snapshot, entries, bytes_until_snapshot };
+        let memory =
+            Memory { ballot, purged: snapshot.last, snapshot, entries, bytes_until_snapshot };
         let (log, memory) = (Mutex::new(log), Mutex::new(memory));
         Ok(Arc::new(Self { host: host.clone(), disk, dir, log, memory }))
     }

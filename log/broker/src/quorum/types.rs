@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use millstream_cluster::{Change, DiskId, Metadata};
 use millstream_protocol::NodeId;
-use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotOf, StoredMembershipOf, VoteOf};
 use openraft::impls::leader_id_std::LeaderId;
+use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotOf, StoredMembershipOf, VoteOf};
 use openraft::{EmptyNode, EntryPayload, Membership, SnapshotMeta};
 use serde::{Deserialize, Serialize};
 
@@ -81,7 +81,10 @@ impl Ballot {
     }
 
     pub(super) fn for_raft(self) -> VoteOf<Types> {
-        VoteOf::<Types> { committed: self.has_won, ..VoteOf::<Types>::new(self.term, self.candidate) }
+        VoteOf::<Types> {
+            committed: self.has_won,
+            ..VoteOf::<Types>::new(self.term, self.candidate)
+        }
     }
 }
 
@@ -173,7 +176,10 @@ impl Applied {
     }
 
     pub(super) fn membership(&self) -> StoredMembershipOf<Types> {
-        StoredMembershipOf::<Types>::new(Some(self.members_since.for_raft()), self.members.for_raft())
+        StoredMembershipOf::<Types>::new(
+            Some(self.members_since.for_raft()),
+            self.members.for_raft(),
+        )
     }
 
     pub(super) fn into_snapshot(self: Arc<Self>) -> Snapshot {

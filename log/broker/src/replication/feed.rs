@@ -75,7 +75,8 @@ pub(crate) async fn feed(node: &Node, link: Link, id: FeedId) -> io::Result<()> 
     let feed = Arc::new(Feed { follower: peer.node, id, news, marks, wake });
     let (asked, queued, queues, parked, throttle, rates) = Default::default();
     let view = node.catalog.view();
-    let supplier = Supplier { node, feed: &feed, view, asked, queued, queues, parked, throttle, rates };
+    let supplier =
+        Supplier { node, feed: &feed, view, asked, queued, queues, parked, throttle, rates };
     tokio::select! {
         biased;
         ended = listen(node, &feed, reader) => ended,
@@ -187,7 +188,8 @@ impl Supplier<'_> {
         let view = &self.view;
         self.asked.retain(|key, asked| {
             let epoch = view.metadata.partition(*key).map(|state| state.leader_epoch);
-            epoch == Some(asked.position.leader_epoch) || view.metadata.version() < asked.metadata_version
+            epoch == Some(asked.position.leader_epoch)
+                || view.metadata.version() < asked.metadata_version
         });
         // A partition's lane may have changed.
         self.queues = Default::default();
@@ -229,7 +231,9 @@ impl Supplier<'_> {
         }
         let state = self.view.metadata.partition(key);
         let lane = match self.view.partition_by_key(key) {
-            _ if state.is_some_and(|it| it.in_sync_replicas.contains(&self.feed.follower)) => Lane::InSync,
+            _ if state.is_some_and(|it| it.in_sync_replicas.contains(&self.feed.follower)) => {
+                Lane::InSync
+            }
             Some(partition) if self.rates_of(partition) != Rates::default() => Lane::Throttled,
             _ => Lane::CatchingUp,
         };
@@ -254,10 +258,15 @@ impl Supplier<'_> {
         for _ in 0..count {
             let Some(key) = self.queues[lane as usize].pop_front_if(|_| room > 0) else { return };
             self.queued.remove(&key);
-            let Some(&Asked { position, ticket, metadata_version }) = self.asked.get(&key) else { continue };
+            let Some(&Asked { position, ticket, metadata_version }) = self.asked.get(&key) else {
+                continue;
+            };
             let epoch = view.metadata.partition(key).map(|state| state.leader_epoch);
-            let partition = view.partition_by_key(key).filter(|_| epoch == Some(position.leader_epoch));
-            let Some(partition) = partition.filter(|_| view.metadata.version() >= metadata_version || lane == Lane::InSync) else {
+            let partition =
+                view.partition_by_key(key).filter(|_| epoch == Some(position.leader_epoch));
+            let Some(partition) = partition
+                .filter(|_| view.metadata.version() >= metadata_version || lane == Lane::InSync)
+            else {
                 match view.metadata.version() < metadata_version {
                     true => drop(self.parked.insert(key)),
                     // The follower will ask again when it learns what has changed.

@@ -14,7 +14,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Answer, FeedId, Fetch, Fetched, MAX_SLOW_PARTITIONS_PER_MESSAGE, PATIENCE, PING_INTERVAL, Position,
+    Answer, FeedId, Fetch, Fetched, MAX_SLOW_PARTITIONS_PER_MESSAGE, PATIENCE, PING_INTERVAL,
+    Position,
 };
 use crate::agenda::Agenda;
 use crate::catalog::View;
@@ -30,7 +31,8 @@ pub(super) async fn follow_all(node: &Arc<Node>) {
     loop {
         let view = views.borrow_and_update().clone();
         tasks.retain(|id, _| view.metadata.node(*id).is_some());
-        for leader in view.metadata.nodes().map(|it| it.id).filter(|id| *id != node.config.node_id) {
+        for leader in view.metadata.nodes().map(|it| it.id).filter(|id| *id != node.config.node_id)
+        {
             let start = || AbortOnDropHandle::new(node.tasks.spawn(follow(node.clone(), leader)));
             tasks.entry(leader).or_insert_with(start);
         }
@@ -41,9 +43,14 @@ pub(super) async fn follow_all(node: &Arc<Node>) {
 }
 
 /// The partitions that `leader` leads and this node follows, with their epochs.
-fn led_by(view: &View, leader: NodeId, own: NodeId) -> impl Iterator<Item = (PartitionKey, LeaderEpoch)> {
+fn led_by(
+    view: &View,
+    leader: NodeId,
+    own: NodeId,
+) -> impl Iterator<Item = (PartitionKey, LeaderEpoch)> {
     let partitions = view.metadata.partitions();
-    let followed = partitions.filter(move |(_, it)| it.leader == Some(leader) && it.replicas.contains(&own));
+    let followed =
+        partitions.filter(move |(_, it)| it.leader == Some(leader) && it.replicas.contains(&own));
     followed.map(|(key, state)| (key, state.leader_epoch))
 }
 
@@ -51,7 +58,8 @@ async fn follow(node: Arc<Node>, leader: NodeId) {
     let own = node.config.node_id;
     loop {
         node.catalog.until(|view| led_by(view, leader, own).next().is_some()).await;
-        let follower = Follower { node: &node, leader, followed: Mutex::default(), to_report: Arc::default() };
+        let follower =
+            Follower { node: &node, leader, followed: Mutex::default(), to_report: Arc::default() };
         if let Err(error) = follower.run().await {
             tracing::debug!("cannot follow node {leader}: {error}");
             sleep(RECONNECT_DELAY).await;
@@ -117,8 +125,13 @@ impl Follower<'_> {
             }
             // Progress goes ahead of partitions that have yet to be opened.
             let mut keys = self.to_report.take();
-            keys.extend(std::iter::from_fn(|| due.pop_first()).take(MAX_SLOW_PARTITIONS_PER_MESSAGE));
-            Partition::open_all(keys.iter().filter_map(|key| view.partition_by_key(*key)).collect()).await;
+            keys.extend(
+                std::iter::from_fn(|| due.pop_first()).take(MAX_SLOW_PARTITIONS_PER_MESSAGE),
+            );
+            Partition::open_all(
+                keys.iter().filter_map(|key| view.partition_by_key(*key)).collect(),
+            )
+            .await;
 
             let mut positions = Vec::with_capacity(keys.len());
             for key in keys {
@@ -126,7 +139,10 @@ impl Follower<'_> {
                     partition.until_unlocked().await;
                 }
                 let mut followed = self.followed.lock();
-                let Some(Followed { partition, leader_epoch, stage }) = followed.get_mut(&key) else { continue };
+                let Some(Followed { partition, leader_epoch, stage }) = followed.get_mut(&key)
+                else {
+                    continue;
+                };
                 match (partition.position(*leader_epoch, &self.to_report), *stage) {
                     (Ok(position), Stage::Asked(_) | Stage::Busy) => positions.push(position),
                     (Err(_), Stage::Asked(_) | Stage::Busy) => {}
@@ -142,7 +158,9 @@ impl Follower<'_> {
                 }
             }
             if is_ping_due || !positions.is_empty() {
-                writer.send(&Fetch { metadata_version: view.metadata.version(), positions }, &[]).await?;
+                writer
+                    .send(&Fetch { metadata_version: view.metadata.version(), positions }, &[])
+                    .await?;
             }
             if due.is_empty() {
                 tokio::select! {
@@ -195,7 +213,9 @@ impl Follower<'_> {
 
     async fn carry_out(&self, key: PartitionKey, ticket: u64, answer: Answer, records: Bytes) {
         let (partition, asked) = match self.followed.lock().get_mut(&key) {
-            Some(followed @ &mut Followed { stage: Stage::Asked(asked), .. }) if asked.ticket == Some(ticket) => {
+            Some(followed @ &mut Followed { stage: Stage::Asked(asked), .. })
+                if asked.ticket == Some(ticket) =>
+            {
                 followed.stage = Stage::Busy;
                 (followed.partition.clone(), asked)
             }
@@ -209,7 +229,9 @@ impl Follower<'_> {
                 Stage::Resting
             }
         };
-        if let Some(Followed { stage: stage @ Stage::Busy, .. }) = self.followed.lock().get_mut(&key) {
+        if let Some(Followed { stage: stage @ Stage::Busy, .. }) =
+            self.followed.lock().get_mut(&key)
+        {
             *stage = next;
             self.to_report.add(key);
         }

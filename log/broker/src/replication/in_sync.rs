@@ -14,7 +14,8 @@ const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
 /// Keeps the in-sync replicas of the partitions that this node leads current, until cancelled.
 pub(super) async fn keep_current(node: &Node) {
     let (catalog, own) = (&node.catalog, node.config.node_id);
-    let (mut views, mut watched, mut next_round) = (catalog.subscribe(), BTreeSet::new(), Instant::now());
+    let (mut views, mut watched, mut next_round) =
+        (catalog.subscribe(), BTreeSet::new(), Instant::now());
     loop {
         let mut due = BTreeSet::new();
         tokio::select! {

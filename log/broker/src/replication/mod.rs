@@ -64,9 +64,14 @@ struct Fetched {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Answer {
-    Records { bytes: usize },
+    Records {
+        bytes: usize,
+    },
     /// The leader's latest epoch that is not above the follower's, and where that ends.
-    Diverged { epoch: LeaderEpoch, end: Offset },
+    Diverged {
+        epoch: LeaderEpoch,
+        end: Offset,
+    },
     /// The follower has nothing that the leader can continue, and must begin again here.
     Restart(Offset),
 }
@@ -83,7 +88,11 @@ pub(crate) struct Marks {
 
 /// Follows, leads and reports failures, until cancelled.
 pub(crate) async fn run(node: &std::sync::Arc<Node>) {
-    tokio::join!(follow::follow_all(node), in_sync::keep_current(node), in_sync::report_faults(node));
+    tokio::join!(
+        follow::follow_all(node),
+        in_sync::keep_current(node),
+        in_sync::report_faults(node)
+    );
 }
 
 /// A log's last epoch and end offset, by which the least stale of several is found.
@@ -96,7 +105,11 @@ pub(crate) async fn describe_own_log(node: &Node, key: PartitionKey) -> LogEnd {
 }
 
 /// Asks each of `replicas` where its log ends.
-pub(crate) async fn describe_logs(node: &Node, key: PartitionKey, replicas: &[NodeId]) -> Vec<(NodeId, LogEnd)> {
+pub(crate) async fn describe_logs(
+    node: &Node,
+    key: PartitionKey,
+    replicas: &[NodeId],
+) -> Vec<(NodeId, LogEnd)> {
     let describe = async |id: NodeId| {
         if id == node.config.node_id {
             return (id, describe_own_log(node, key).await);

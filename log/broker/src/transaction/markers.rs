@@ -62,8 +62,10 @@ impl TransactionCoordinator {
         shard.durable(stored.up_to(through)).await?;
 
         let coordinator_epoch = shard.leader_epoch().0 as i32;
-        let ending = Ending { producer, commit, coordinator_epoch, serial: Some(transaction.serial) };
-        let (mut missing, deadline) = (Vec::from_iter(transaction.partitions), Instant::now() + PATIENCE);
+        let ending =
+            Ending { producer, commit, coordinator_epoch, serial: Some(transaction.serial) };
+        let (mut missing, deadline) =
+            (Vec::from_iter(transaction.partitions), Instant::now() + PATIENCE);
         loop {
             missing = self.write_markers(ending, missing).await?;
             if missing.is_empty() {
@@ -75,7 +77,8 @@ impl TransactionCoordinator {
             sleep(RETRY_DELAY).await;
         }
         // Losing this record only repeats the markers, so it rides on the next fsync.
-        let note = |machine: &mut Transactions, out: &mut _| machine.complete(id, transaction.serial, out);
+        let note =
+            |machine: &mut Transactions, out: &mut _| machine.complete(id, transaction.serial, out);
         shard.start(Urgency::Later, note).await.map(drop)
     }
 
@@ -100,7 +103,9 @@ impl TransactionCoordinator {
         let writes = by_leader.into_iter().map(async |(leader, keys)| {
             let codes = match leader {
                 Some(leader) if leader == own => Some(self.write_markers_here(ending, &keys).await),
-                Some(leader) => self.catalog.call(leader, &Request::WriteMarkers(ending, keys.clone())).await,
+                Some(leader) => {
+                    self.catalog.call(leader, &Request::WriteMarkers(ending, keys.clone())).await
+                }
                 None => None,
             };
             let codes: Vec<ErrorCode> = codes.unwrap_or_default();
@@ -121,13 +126,21 @@ impl TransactionCoordinator {
         Ok(missing)
     }
 
-    pub(crate) async fn write_markers_here(&self, ending: Ending, keys: &[PartitionKey]) -> Vec<ErrorCode> {
+    pub(crate) async fn write_markers_here(
+        &self,
+        ending: Ending,
+        keys: &[PartitionKey],
+    ) -> Vec<ErrorCode> {
         let written = join_all(keys.iter().map(|key| self.write_marker(*key, ending))).await;
         written.into_iter().map(|written| written.err().unwrap_or(ErrorCode::NONE)).collect()
     }
 
     /// Durably ends a transaction in one partition that this node leads.
-    pub(crate) async fn write_marker(&self, key: PartitionKey, ending: Ending) -> Result<(), ErrorCode> {
+    pub(crate) async fn write_marker(
+        &self,
+        key: PartitionKey,
+        ending: Ending,
+    ) -> Result<(), ErrorCode> {
         let Ending { producer, commit, coordinator_epoch, serial } = ending;
         let outcome = if commit { Outcome::Commit } else { Outcome::Abort };
         let marker = Marker { outcome, coordinator_epoch, serial };

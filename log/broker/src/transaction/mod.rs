@@ -93,9 +93,12 @@ impl TransactionCoordinator {
         };
         match shard.start(Urgency::Now, check).await? {
             // Waiting for the whole shard would put other producers' fsyncs before every produce.
-            (Ok((serial, through)), commit) => shard.durable(commit.up_to(through)).await.and(Ok(serial)),
+            (Ok((serial, through)), commit) => {
+                shard.durable(commit.up_to(through)).await.and(Ok(serial))
+            }
             (Err(_), _) if may_add => {
-                self.decide(id, |machine, _, out| machine.enrol(id, producer, partitions, out)).await
+                self.decide(id, |machine, _, out| machine.enrol(id, producer, partitions, out))
+                    .await
             }
             (Err(code), commit) => {
                 shard.durable(commit.clone()).await?;

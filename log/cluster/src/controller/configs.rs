@@ -104,4 +104,3 @@ impl ConfigOperation {
         Ok(Some(items.join(",")))
     }
 }
-

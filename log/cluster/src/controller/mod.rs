@@ -135,4 +135,3 @@ fn refuse_internal(topic: &Topic) -> Result<(), Refusal> {
     }
     Ok(())
 }
-

@@ -61,7 +61,8 @@ impl Controller<'_> {
     /// Where records are not fsynced it begins a new leader epoch, so that readers can tell when
     /// offsets that they have seen were lost and assigned again.
     pub fn resume_alone(&self, id: NodeId, profile: NodeProfile) -> Vec<MetadataRecord> {
-        let is_same = self.metadata.node(id).is_some_and(|it| it.is_active() && it.profile == profile);
+        let is_same =
+            self.metadata.node(id).is_some_and(|it| it.is_active() && it.profile == profile);
         let epoch = self.metadata.version() + 1;
         let node = MetadataRecord::Node(Node { id, epoch, status: NodeStatus::Active, profile });
         self.revise_all(Vec::from_iter((!is_same).then_some(node)), |configs, state| {

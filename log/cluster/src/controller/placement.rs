@@ -61,7 +61,8 @@ impl Placer<'_> {
             let free = in_turn.filter(|&at| !replicas.contains(&self.candidates[at].node.id));
             let Some(best) = free.min_by_key(|&at| {
                 let Candidate { node, replicas: share, .. } = &self.candidates[at];
-                let neighbours = replicas.iter().filter(|id| self.racks[id] == self.racks[&node.id]);
+                let neighbours =
+                    replicas.iter().filter(|id| self.racks[id] == self.racks[&node.id]);
                 (neighbours.count(), *share)
             }) else {
                 return;
@@ -105,7 +106,11 @@ impl<'a> Controller<'a> {
         Ok((0..count).map(|_| placer.place(copies)).collect())
     }
 
-    pub(super) fn check_assignment(&self, partitions: &[Vec<NodeId>], copies: usize) -> Result<(), Refusal> {
+    pub(super) fn check_assignment(
+        &self,
+        partitions: &[Vec<NodeId>],
+        copies: usize,
+    ) -> Result<(), Refusal> {
         for replicas in partitions {
             let unknown = replicas.iter().find(|id| self.metadata.node(**id).is_none());
             let message = if let Some(id) = unknown {
@@ -122,4 +127,3 @@ impl<'a> Controller<'a> {
         Ok(())
     }
 }
-

@@ -77,4 +77,3 @@ fn cluster() -> (Metadata, TopicId) {
 fn change(name: &str, operation: ConfigOperation) -> ConfigChange {
     ConfigChange { name: name.into(), operation }
 }
-

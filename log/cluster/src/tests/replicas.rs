@@ -146,7 +146,10 @@ fn a_move_ends_once_the_new_replicas_are_in_sync_and_takes_writes_until_then() {
     assert_eq!((s.state().min_in_sync, s.state().reassignment.is_some()), (2, false));
     s.run(|it, key| it.reassign(key, Some(&nodes(&[3])))).unwrap();
     s.expect(Some(3), &[3], &[]);
-    assert_eq!(s.run(|it, key| it.reassign(key, None)), Err(ErrorCode::NO_REASSIGNMENT_IN_PROGRESS));
+    assert_eq!(
+        s.run(|it, key| it.reassign(key, None)),
+        Err(ErrorCode::NO_REASSIGNMENT_IN_PROGRESS)
+    );
 }
 
 #[test]
@@ -175,7 +178,8 @@ fn replicas_go_to_different_racks_and_not_to_a_drained_node() {
     carry_out(&mut metadata, |it| it.create_topic(&topic("t", spread(6, 3)))).unwrap();
     let partitions = &metadata.topic("t").unwrap().partitions;
     for state in partitions {
-        let racks = state.replicas.iter().map(|id| metadata.node(*id).unwrap().profile.rack.clone());
+        let racks =
+            state.replicas.iter().map(|id| metadata.node(*id).unwrap().profile.rack.clone());
         assert_eq!(racks.collect::<std::collections::BTreeSet<_>>().len(), 3, "{state:?}");
     }
     let mut leaders: Vec<_> = partitions.iter().map(|state| state.replicas[0]).collect();

@@ -82,9 +82,8 @@ fn lists_gain_and_lose_items_starting_from_the_value_in_force() {
         carry_out(&mut metadata, |it| {
             it.alter_configs(ConfigScope::Topic(id), &[change(name, operation)])
         })?;
-        let config = ConfigLayers::default()
-            .under(metadata.topic_by_id(id).unwrap())
-            .topic_config();
+        let config =
+            ConfigLayers::default().under(metadata.topic_by_id(id).unwrap()).topic_config();
         Ok((config.compact, config.delete))
     };
     assert_eq!(

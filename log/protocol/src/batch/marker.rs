@@ -40,7 +40,8 @@ impl Batch {
         value[2..].copy_from_slice(&marker.coordinator_epoch.to_be_bytes());
         let mut builder = BatchBuilder::new();
         let serial = marker.serial.map(u64::to_be_bytes);
-        let header = serial.as_ref().map(|serial| Header { key: SERIAL_HEADER, value: Some(serial) });
+        let header =
+            serial.as_ref().map(|serial| Header { key: SERIAL_HEADER, value: Some(serial) });
         builder.push(timestamp, Some(&key), Some(&value), header);
         let producer = BatchProducer { id, epoch, base_sequence: -1 };
         builder.finish_with_flags(Compression::None, Some(producer), TRANSACTIONAL | CONTROL)

@@ -42,12 +42,15 @@ impl FirstBatches {
         log: &PartitionLog,
         now_ms: i64,
     ) -> Result<(), Refusal> {
-        let later = batch.producer().filter(|it| it.base_sequence > 0 && log.producer(it.id).is_none());
+        let later =
+            batch.producer().filter(|it| it.base_sequence > 0 && log.producer(it.id).is_none());
         let Some(BatchProducer { id, epoch, base_sequence }) = later else { return Ok(()) };
         let begun = self.0.lock();
-        let mut noted = [Some(partition), None].into_iter().filter_map(|key| begun.get(&(id, epoch, key)));
+        let mut noted =
+            [Some(partition), None].into_iter().filter_map(|key| begun.get(&(id, epoch, key)));
         if noted.any(|at_ms| now_ms - at_ms < MEMORY_MS) {
-            let message = format!("producer {id} sent sequence number {base_sequence} where 0 comes next");
+            let message =
+                format!("producer {id} sent sequence number {base_sequence} where 0 comes next");
             return Err(Refusal::new(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER, message));
         }
         Ok(())

@@ -35,7 +35,11 @@ pub(crate) struct Appended {
     timeout: Duration,
 }
 
-pub(crate) async fn append(caller: &Caller<'_>, first_batches: &FirstBatches, request: ProduceRequest) -> io::Result<Appended> {
+pub(crate) async fn append(
+    caller: &Caller<'_>,
+    first_batches: &FirstBatches,
+    request: ProduceRequest,
+) -> io::Result<Appended> {
     let ProduceRequest { transactional_id, acks, timeout_ms, topic_data } = request;
     let view = caller.node.catalog.view();
     let mut response = ProduceResponse::default();
@@ -47,7 +51,11 @@ pub(crate) async fn append(caller: &Caller<'_>, first_batches: &FirstBatches, re
                 ..13 => view.partition(&name, index),
                 _ => view.partition_by_id(TopicId(topic_id), index),
             };
-            first_batches.note(&records, partition.as_ref().ok().map(|it| it.key), caller.node.steady_ms());
+            first_batches.note(
+                &records,
+                partition.as_ref().ok().map(|it| it.key),
+                caller.node.steady_ms(),
+            );
             let mut answer = PartitionProduceResponse { index, ..Default::default() };
             match check(caller, acks, partition, records).await {
                 Ok(ready) => {
@@ -61,7 +69,8 @@ pub(crate) async fn append(caller: &Caller<'_>, first_batches: &FirstBatches, re
     }
 
     let transactional_id = transactional_id.as_deref();
-    let enrolled = enrol(caller, transactional_id, checked.iter().map(|(_, _, ready)| ready).collect()).await;
+    let enrolled =
+        enrol(caller, transactional_id, checked.iter().map(|(_, _, ready)| ready).collect()).await;
     // Partitions that must first be opened or given a segment wait for the disk side by side.
     let unready = checked.iter().map(|(_, _, it)| (&it.partition, it.batch.size_bytes()));
     let unready = unready.filter(|(partition, bytes)| !partition.has_room_for(*bytes));
@@ -71,7 +80,9 @@ pub(crate) async fn append(caller: &Caller<'_>, first_batches: &FirstBatches, re
     let mut commits = Vec::new();
     for (topic, position, ready) in checked {
         let answer = &mut response.responses[topic].partition_responses[position];
-        let check_order = |log: &_| first_batches.check(&ready.batch, ready.partition.key, log, caller.node.steady_ms());
+        let check_order = |log: &_| {
+            first_batches.check(&ready.batch, ready.partition.key, log, caller.node.steady_ms())
+        };
         match write(&ready, acks, &enrolled, check_order, answer).await {
             Ok(commit) if acks == ALL_ACKS && !commit.is_reached() => {
                 commits.push((topic, position, ready.partition, commit))
@@ -99,10 +110,14 @@ impl Appended {
         let deadline = tokio::time::Instant::now() + self.timeout;
         for (topic, position, partition, commit) in self.commits {
             let late = |_| {
-                Err(Refusal::new(ErrorCode::REQUEST_TIMED_OUT, "the replicas did not store it in time"))
+                Err(Refusal::new(
+                    ErrorCode::REQUEST_TIMED_OUT,
+                    "the replicas did not store it in time",
+                ))
             };
-            if let Err(refusal) =
-                tokio::time::timeout_at(deadline, partition.committed(commit)).await.unwrap_or_else(late)
+            if let Err(refusal) = tokio::time::timeout_at(deadline, partition.committed(commit))
+                .await
+                .unwrap_or_else(late)
             {
                 refuse(&mut response.responses[topic].partition_responses[position], refusal);
             }
@@ -139,7 +154,9 @@ impl Ready {
         match enrolled.clone()? {
             _ if self.continues_transaction(log) => Ok(()),
             Some((enrolled, serial)) if enrolled == producer && Some(serial) > last_ended => Ok(()),
-            Some((enrolled, _)) if enrolled != producer => Err(outside_transaction(ErrorCode::INVALID_TXN_STATE)),
+            Some((enrolled, _)) if enrolled != producer => {
+                Err(outside_transaction(ErrorCode::INVALID_TXN_STATE))
+            }
             // The marker came in between, or the answer was stale. A retry finds out which.
             _ => Err(outside_transaction(ErrorCode::NOT_COORDINATOR)),
         }
@@ -175,7 +192,9 @@ async fn enrol(
     transactional_id: Option<&str>,
     batches: Vec<&Ready>,
 ) -> Enrolled {
-    let Some(producer) = batches.iter().find_map(|it| it.transactional_producer()) else { return Ok(None) };
+    let Some(producer) = batches.iter().find_map(|it| it.transactional_producer()) else {
+        return Ok(None);
+    };
     let Some(id) = transactional_id else {
         let message = "a transactional batch needs the request to name its transactional id";
         return Err(Refusal::new(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED, message));
@@ -184,12 +203,14 @@ async fn enrol(
     let (mut partitions, mut needs_coordinator) = (Vec::new(), false);
     for ready in batches.into_iter().filter(|ready| ready.transactional_producer().is_some()) {
         partitions.push(ready.partition.key);
-        needs_coordinator |= ready.partition.inspect(|log| ready.continues_transaction(log)).await != Ok(true);
+        needs_coordinator |=
+            ready.partition.inspect(|log| ready.continues_transaction(log)).await != Ok(true);
     }
     if !needs_coordinator {
         return Ok(None);
     }
-    let enrolment = Enrolment { id: id.into(), producer, partitions, may_add: caller.version >= 12 };
+    let enrolment =
+        Enrolment { id: id.into(), producer, partitions, may_add: caller.version >= 12 };
     match caller.node.transactions.enrol_anywhere(enrolment).await {
         Ok(serial) => Ok(Some((producer, serial))),
         Err(code) => Err(outside_transaction(wire::abortable(code, caller.version >= 11))),
@@ -208,7 +229,8 @@ async fn write(
         enrolled.clone()?;
     }
     let urgency = if acks == ALL_ACKS { Urgency::Now } else { Urgency::Unawaited };
-    let precondition = |log: &_| ready.check_transaction(log, enrolled).and_then(|()| check_order(log));
+    let precondition =
+        |log: &_| ready.check_transaction(log, enrolled).and_then(|()| check_order(log));
     let appended = match ready.partition.append(&ready.batch, urgency, precondition) {
         Ok(appended) => appended,
         Err(refusal) => return Err(Rejection::by(&ready.partition, refusal).await),

@@ -215,7 +215,8 @@ impl ConsumerGroup {
     fn have_topics_changed(&mut self, metadata: &Metadata) -> bool {
         let version = metadata.version();
         // An assignment that is due anyway takes in any change.
-        if self.topics_checked_at == Some(version) || self.stored.epoch != self.stored.target_epoch {
+        if self.topics_checked_at == Some(version) || self.stored.epoch != self.stored.target_epoch
+        {
             return false;
         }
         let subscriptions = self.members.values().map(|member| &member.stored.subscription);

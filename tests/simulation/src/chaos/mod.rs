@@ -1,0 +1,68 @@
+//! Random faults under load, judged by the history of what the clients were told.
+
+mod faults;
+mod load;
+mod plan;
+mod readers;
+mod run;
+mod writers;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use millstream_history::Totals;
+use parking_lot::Mutex;
+
+use crate::world::simulate;
+
+const SEEDS_IN_CI: Range<u64> = 0..24;
+const SEEDS_THAT_ONCE_FAILED: &[u64] = &[];
+
+/// `MILLSTREAM_SEEDS` is one seed, or a range such as `0..10000`.
+fn chosen_seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("MILLSTREAM_SEEDS") else { return SEEDS_IN_CI };
+    let number = |text: &str| text.parse::<u64>().expect("write a seed, or FIRST..END");
+    text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(a, b)| number(a)..number(b))
+}
+
+/// Runs each seed on a thread named after it, as many at once as there are cores.
+fn check_seeds(seeds: impl Iterator<Item = u64> + Send) {
+    let (seeds, failed) = (Mutex::new(seeds), Mutex::new(Vec::new()));
+    let [runs, sends, transactions] = [const { AtomicU64::new(0) }; 3];
+    let work = || {
+        while let Some(seed) = { seeds.lock().next() } {
+            let thread = std::thread::Builder::new().name(format!("seed {seed}"));
+            let run = thread.spawn(move || simulate(seed, run::run()).check().totals).unwrap();
+            let totals = run.join().inspect_err(|_| failed.lock().push(seed));
+            let Totals { acknowledged_sends, committed_transactions, .. } = totals.unwrap_or_default();
+            runs.fetch_add(1, Ordering::Relaxed);
+            sends.fetch_add(acknowledged_sends as u64, Ordering::Relaxed);
+            transactions.fetch_add(committed_transactions as u64, Ordering::Relaxed);
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(work);
+        }
+    });
+    println!("{runs:?} seeds, {sends:?} acknowledged sends, {transactions:?} committed transactions");
+    let failed = failed.into_inner();
+    assert!(failed.is_empty(), "seeds {failed:?} failed; replay one with MILLSTREAM_SEEDS and MILLSTREAM_LOG_LEVEL=info");
+}
+
+#[test]
+fn random_faults_lose_nothing() {
+    check_seeds(chosen_seeds());
+}
+
+#[test]
+fn seeds_that_once_failed_pass() {
+    check_seeds(SEEDS_THAT_ONCE_FAILED.iter().copied());
+}
+
+#[cfg(tokio_unstable)]
+#[test]
+fn a_seed_replays_exactly() {
+    let [first, again, other] = [1, 1, 2].map(|seed| simulate(seed, run::run()).operations());
+    assert!(first == again && first != other);
+}

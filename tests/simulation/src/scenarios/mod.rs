@@ -1,0 +1,1 @@
+//! Stories with a known ending.
