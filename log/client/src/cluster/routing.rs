@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::future::join_all;
 use millstream_protocol::messages::FindCoordinatorRequest;
@@ -35,10 +36,27 @@ impl Client {
         request: R,
         read: impl Fn(R::Response) -> Result<T>,
     ) -> Result<T> {
+        self.request_counting(target, request, read, &AtomicUsize::new(0)).await
+    }
+
+    /// As [`request`](Self::request), adding to `unanswered` each attempt that may yet arrive.
+    pub(crate) async fn request_counting<R: ApiRequest, T>(
+        &self,
+        target: &Target,
+        request: R,
+        read: impl Fn(R::Response) -> Result<T>,
+        unanswered: &AtomicUsize,
+    ) -> Result<T> {
         self.retry(|| async {
             let response = match target {
                 Target::Any => self.exchange_with_any(request.clone(), |_| true).await,
-                _ => self.exchange(self.locate(target).await?, request.clone()).await,
+                _ => {
+                    let address = self.locate(target).await?;
+                    unanswered.fetch_add(1, Ordering::Relaxed);
+                    let response = self.exchange(address, request.clone()).await;
+                    unanswered.fetch_sub(response.is_ok().into(), Ordering::Relaxed);
+                    response
+                }
             };
             let error = match response.and_then(&read) {
                 Ok(value) => return Ok(value),

@@ -10,7 +10,7 @@ use millstream_protocol::messages::{
     InitProducerIdRequest, InitProducerIdResponse, TxnOffsetCommitRequest,
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
-use millstream_protocol::{ProducerEpoch, ProducerId, TopicPartition};
+use millstream_protocol::{ApiRequest, ProducerEpoch, ProducerId, TopicPartition};
 
 use super::Shared;
 use super::state::{Identity, State};
@@ -39,6 +39,16 @@ impl Shared {
             Some(id) => format!("transactional id {id}"),
             None => "cannot get a producer id".into(),
         }
+    }
+
+    /// Makes a request on behalf of the present transaction.
+    async fn ask<R: ApiRequest>(
+        &self,
+        coordinator: &Target,
+        request: R,
+        read: impl Fn(R::Response) -> Result<()>,
+    ) -> Result<()> {
+        self.client.request_counting(coordinator, request, read, &self.stragglers).await
     }
 
     /// Gets an identity. With `current`, that fails rather than fence a successor.
@@ -103,19 +113,16 @@ impl Shared {
             v3_and_below_producer_epoch: producer_epoch,
             v3_and_below_topics: wire::indexes_by_topic(partitions, topic),
         };
-        self.client
-            .request(&self.coordinator(), request, |response| {
-                let results = wire::by_partition(
-                    response.results_by_topic_v3_and_below,
-                    |topic| (topic.name, topic.results_by_partition),
-                    |result| result.partition_index,
-                );
-                check_all(
-                    results.into_iter().map(|(name, result)| (name, result.partition_error_code)),
-                )
+        self.ask(&self.coordinator(), request, |response| {
+            let results = wire::by_partition(
+                response.results_by_topic_v3_and_below,
+                |topic| (topic.name, topic.results_by_partition),
+                |result| result.partition_index,
+            );
+            check_all(results.into_iter().map(|(name, result)| (name, result.partition_error_code)))
                 .map_err(|error| self.client.final_if_missing(error))
-            })
-            .await
+        })
+        .await
     }
 
     async fn add_group(&self, identity: Identity, group: &str) -> Result<()> {
@@ -124,9 +131,7 @@ impl Shared {
         let request =
             AddOffsetsToTxnRequest { transactional_id, producer_id, producer_epoch, group_id };
         let coordinator = self.coordinator();
-        self.client
-            .request(&coordinator, request, |r| check(r.error_code, None, self.subject()))
-            .await
+        self.ask(&coordinator, request, |r| check(r.error_code, None, self.subject())).await
     }
 
     async fn commit_offsets(
@@ -154,18 +159,17 @@ impl Shared {
             group_instance_id: member.instance_id().map(Into::into),
             topics: wire::by_topic(offsets, partition, topic),
         };
-        self.client
-            .request(&member.coordinator(), request, |response| {
-                let results = wire::by_partition(
-                    response.topics,
-                    |t| (t.name, t.partitions),
-                    |p| p.partition_index,
-                );
-                check_all(results.into_iter().map(|(name, result)| (name, result.error_code)))
-                    .map_err(|error| self.client.final_if_missing(error))
-            })
-            .await
-            .map_err(|error| error.context(format_args!("group {}", member.group())))
+        self.ask(&member.coordinator(), request, |response| {
+            let results = wire::by_partition(
+                response.topics,
+                |t| (t.name, t.partitions),
+                |p| p.partition_index,
+            );
+            check_all(results.into_iter().map(|(name, result)| (name, result.error_code)))
+                .map_err(|error| self.client.final_if_missing(error))
+        })
+        .await
+        .map_err(|error| error.context(format_args!("group {}", member.group())))
     }
 
     pub(super) async fn end_transaction(&self, identity: Identity, outcome: Outcome) -> Result<()> {
@@ -173,8 +177,6 @@ impl Shared {
         let (transactional_id, committed) = (self.transactional_id(), outcome == Outcome::Commit);
         let request = EndTxnRequest { transactional_id, producer_id, producer_epoch, committed };
         let coordinator = self.coordinator();
-        self.client
-            .request(&coordinator, request, |r| check(r.error_code, None, self.subject()))
-            .await
+        self.ask(&coordinator, request, |r| check(r.error_code, None, self.subject())).await
     }
 }

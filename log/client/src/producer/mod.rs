@@ -17,6 +17,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
@@ -62,6 +63,8 @@ struct Shared {
     client: Client,
     config: ProducerConfig,
     state: Mutex<State>,
+    /// Requests of the present transaction that were not answered, and may yet arrive.
+    stragglers: AtomicUsize,
 }
 
 /// How records are spread over one topic.
@@ -81,7 +84,8 @@ impl Client {
     /// A transactional one first fences any earlier producer with its id, and waits until that
     /// one's last transaction has been committed or aborted.
     pub async fn producer(&self, config: ProducerConfig) -> Result<Producer> {
-        let shared = Arc::new(Shared { client: self.clone(), config, state: Mutex::default() });
+        let (state, stragglers) = Default::default();
+        let shared = Arc::new(Shared { client: self.clone(), config, state, stragglers });
         let is_transactional = shared.config.transactional_id.is_some();
         if shared.config.is_idempotent || is_transactional {
             let identity = shared.init_producer_id(None).await?;

@@ -6,6 +6,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use millstream_protocol::batch::Outcome;
 use millstream_protocol::{ErrorCode, TopicPartition};
@@ -233,8 +234,24 @@ impl Producer {
                 error.leading_to(ErrorKind::OutcomeUnknown, consequence)
             });
         }
-        self.close_transaction(identity);
+        match self.fence_stragglers(identity).await {
+            Ok(identity) => self.close_transaction(identity),
+            Err(error) => {
+                self.close_transaction(identity);
+                let consequence = "the last transaction committed, but no other can follow it";
+                self.note_fencing(error.leading_to(ErrorKind::Fenced, consequence));
+            }
+        }
         Ok(())
+    }
+
+    /// Under the same epoch, a request that arrives late would be taken for one of the next
+    /// transaction, and could commit half of it.
+    async fn fence_stragglers(&self, identity: Identity) -> Result<Identity> {
+        match self.0.shared.stragglers.load(Ordering::Relaxed) {
+            0 => Ok(identity),
+            _ => self.0.shared.init_producer_id(Some(identity)).await,
+        }
     }
 
     /// Discards the transaction, if one is open. Deliveries still pending fail.
@@ -314,6 +331,7 @@ impl Producer {
         state.identity = Some(identity);
         state.transaction = Some(Transaction::default());
         state.forget_failures();
+        self.0.shared.stragglers.store(0, Ordering::Relaxed);
     }
 }
 
