@@ -33,6 +33,7 @@ pub(crate) struct Shard<M: Machine> {
     deadline_moved: Arc<Notify>,
     loaded: Mutex<Option<Loaded<M>>>,
     loading: tokio::sync::Mutex<()>,
+    load_failure: Mutex<Option<Refusal>>,
 }
 
 struct Loaded<M: Machine> {
@@ -49,8 +50,8 @@ impl<M: Machine> Shard<M> {
         clock: Clock,
         deadline_moved: Arc<Notify>,
     ) -> Self {
-        let (loaded, loading) = Default::default();
-        Self { partition, config, clock, deadline_moved, loaded, loading }
+        let (loaded, loading, load_failure) = Default::default();
+        Self { partition, config, clock, deadline_moved, loaded, loading, load_failure }
     }
 
     pub(crate) fn key(&self) -> PartitionKey {
@@ -223,7 +224,9 @@ impl<M: Machine> Shard<M> {
             return Err(ErrorCode::NOT_COORDINATOR);
         }
         let failed = |refusal: Refusal| {
-            if self.is_led_here() {
+            // Every request tries again.
+            let earlier = self.load_failure.lock().replace(refusal.clone());
+            if self.is_led_here() && earlier.as_ref() != Some(&refusal) {
                 tracing::error!(partition = %self.partition.name, "a coordinator cannot load: {refusal}");
             }
             self.unavailable()
@@ -247,6 +250,7 @@ impl<M: Machine> Shard<M> {
         };
         let mut machine = self.partition.replay(machine, replay).await.map_err(failed)?;
         machine.resume(clock.now());
+        self.load_failure.lock().take();
         *self.loaded.lock() =
             Some(Loaded { machine, last_write, waiters: BTreeMap::new(), next_ticket: 0 });
         self.deadline_moved.notify_one();

@@ -14,7 +14,7 @@ use openraft::type_config::alias::VoteOf;
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use serde::{Deserialize, Serialize};
 
-use super::Raft;
+use super::handle::OpenRaft;
 use super::types::{Applied, Ballot, Entry, EntryId, Member, Snapshot, Types};
 use crate::peer::{Peers, Request};
 
@@ -66,7 +66,7 @@ pub(crate) enum RaftAnswer {
 impl RaftRequest {
     pub(super) async fn deliver(
         self,
-        raft: &Raft,
+        raft: &OpenRaft,
     ) -> Result<RaftAnswer, Box<dyn std::error::Error>> {
         let id = |id: Option<EntryId>| id.map(EntryId::for_raft);
         Ok(match self {

@@ -4,6 +4,7 @@
 //! only receive the log. A node that runs alone is a quorum of one, started by its first change.
 
 mod files;
+mod handle;
 mod machine;
 mod messages;
 mod runtime;
@@ -16,17 +17,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(crate) use files::{Identity, Lineage, METADATA_DIR, last_clean_run, note_clean_run};
-use futures::FutureExt;
+use handle::Raft;
 use machine::{Latest, Machine};
 pub(crate) use messages::RaftRequest;
 use messages::{RaftAnswer, Routes};
 use millstream_cluster::{Change, DiskId};
 use millstream_protocol::NodeId;
-use openraft::async_runtime::WatchReceiver;
 use openraft::errors::RaftError;
 use openraft::{ChangeMembers, EmptyNode, RaftMetrics, ReadPolicy, SnapshotPolicy};
 use parking_lot::Mutex;
-use runtime::quietly;
 use serde::{Deserialize, Serialize};
 use store::Store;
 use tokio::sync::watch;
@@ -43,8 +42,6 @@ const ELECTION_TIMEOUT_MS: (u64, u64) = (500, 1000);
 const RESTART_DELAY_MS: i64 = 1000;
 /// How many entries before the snapshot stay in memory, for members that are a little behind.
 const KEPT_ENTRIES: u64 = 64;
-
-type Raft = openraft::Raft<Types, Machine>;
 
 /// Why the quorum did not do something. It may yet.
 #[derive(Debug, Serialize, Deserialize)]
@@ -147,16 +144,11 @@ impl Quorum {
 
     /// Ends its part at once, as a crash would.
     pub(crate) fn stop(&self) {
-        if let Some(raft) = self.running.lock().take() {
-            // The first poll sends the signal.
-            quietly(async move { raft.shutdown().await }).now_or_never();
-        }
+        self.running.lock().take().inspect(|raft| raft.stop());
     }
 
     fn metrics<R>(&self, look: impl FnOnce(&RaftMetrics<Types>) -> R) -> Option<R> {
-        let metrics = self.running.lock().as_ref()?.metrics();
-        let metrics = metrics.borrow_watched();
-        metrics.running_state.is_ok().then(|| look(&metrics))
+        self.running.lock().as_ref()?.metrics(look).ok()
     }
 
     /// The member that leads, as far as this one knows.
@@ -202,10 +194,8 @@ impl Quorum {
             return Ok(raft);
         }
         let (now_ms, is_alone) = (self.host.steady_ms(), self.host.is_alone());
-        let failed = self.running.lock().take();
-        if let Some(Err(cause)) =
-            failed.map(|it| it.metrics().borrow_watched().running_state.clone())
-        {
+        let failed = self.running.lock().take().inspect(Raft::stop);
+        if let Some(Err(cause)) = failed.map(|raft| raft.metrics(|_| ())) {
             tracing::error!("cannot store the metadata, and will try again: {cause}");
         }
         if !is_alone && now_ms < files.rests_until_ms {
@@ -234,19 +224,7 @@ impl Quorum {
         let own = self.peers.identity().member();
         let routes = Routes { peers: self.peers.clone(), generation: self.generation() };
         let machine = Machine::new(store.clone(), self.latest.clone());
-        let raft = quietly(Raft::new(own, config, routes, store, machine)).await;
-        let raft = raft.map_err(io::Error::other)?;
-        let is_sole_voter = |state: &openraft::RaftState<Types>| {
-            (state.membership_state.effective().voter_ids().collect::<Vec<_>>(), state.server_state)
-        };
-        let (voters, role) =
-            quietly(raft.with_raft_state(is_sole_voter)).await.map_err(io::Error::other)?;
-        if voters == [own] {
-            if !role.is_leader() {
-                quietly(raft.trigger().elect(false)).await.map_err(io::Error::other)?;
-            }
-            quietly(raft.wait(None).current_leader(own, "")).await.map_err(io::Error::other)?;
-        }
+        let raft = Raft::start(own, config, routes, store, machine).await?;
         *self.running.lock() = Some(raft.clone());
         Ok(raft)
     }
@@ -272,7 +250,8 @@ impl Quorum {
         if generation != self.generation() {
             return Err("its quorum has been rebuilt".into());
         }
-        quietly(request.deliver(&raft)).await.map_err(|error| error.to_string())
+        raft.call(|it| async move { request.deliver(&it).await.map_err(|error| error.to_string()) })
+            .await
     }
 
     /// The state with all that was committed before this call, if this member leads.
@@ -287,14 +266,15 @@ impl Quorum {
 
     async fn read(self: &Arc<Self>, policy: ReadPolicy) -> Result<Arc<Applied>, QuorumError> {
         let raft = self.raft().await?;
-        quietly(raft.ensure_linearizable(policy)).await.map_err(|error| self.failure(error))?;
+        let confirmed = raft.call(|it| async move { it.ensure_linearizable(policy).await }).await;
+        confirmed.map_err(|error| self.failure(error))?;
         Ok(self.applied())
     }
 
     /// Returns whether the change took effect, which it does only on the version it was made for.
     pub(crate) async fn commit(self: &Arc<Self>, change: Change) -> Result<bool, QuorumError> {
         let raft = self.raft().await?;
-        let written = quietly(raft.client_write(Proposal(change))).await;
+        let written = raft.call(|it| async move { it.client_write(Proposal(change)).await }).await;
         written.map(|answer| answer.data).map_err(|error| self.failure(error))
     }
 
@@ -323,13 +303,15 @@ impl Quorum {
         change: ChangeMembers<Member, EmptyNode>,
     ) -> Result<(), QuorumError> {
         let raft = self.raft().await?;
-        quietly(raft.change_membership(change, true)).await.map(drop).map_err(|it| self.failure(it))
+        let changed = raft.call(|it| async move { it.change_membership(change, true).await }).await;
+        changed.map(drop).map_err(|error| self.failure(error))
     }
 
     /// Asks `successor` to take over as the leader.
     pub(crate) async fn hand_over(self: &Arc<Self>, successor: Member) -> Result<(), QuorumError> {
         let raft = self.raft().await?;
-        let asked = quietly(raft.trigger().transfer_leader(successor)).await;
+        let asked =
+            raft.call(|it| async move { it.trigger().transfer_leader(successor).await }).await;
         asked.map_err(|fatal| QuorumError::Storage(fatal.to_string()))
     }
 
