@@ -60,7 +60,8 @@ fn describe(Recovery { node, others, complete, behind, absent, .. }: &Recovery) 
     ));
     if behind.len() + absent.len() > 0 {
         let mut table = Table::new(["TOPIC", "PARTITION", "UNLESS ANOTHER DISK SURVIVES"]);
-        for (partitions, fate) in [(behind, "its latest records are lost"), (absent, "all is lost")] {
+        for (partitions, fate) in [(behind, "its latest records are lost"), (absent, "all is lost")]
+        {
             partitions.iter().for_each(|it| table.row([&it.topic, &it.partition, &fate]));
         }
         print(table)?;

@@ -29,6 +29,8 @@ pub(super) enum Fault {
     CutClients,
     SlowDown,
     ResetConnections,
+    /// Requests are delayed, perhaps for so long that they are sent again on new connections.
+    HoldConnections,
     Move,
     ElectPreferred,
     ChangeVoters,
@@ -38,7 +40,7 @@ pub(super) enum Fault {
 
 impl Fault {
     /// All but those that a plan's [`Loss`] brings.
-    pub(super) const ALL: [Self; 18] = [
+    pub(super) const ALL: [Self; 19] = [
         Self::Kill,
         Self::Stop,
         Self::PowerCut,
@@ -54,6 +56,7 @@ impl Fault {
         Self::CutClients,
         Self::SlowDown,
         Self::ResetConnections,
+        Self::HoldConnections,
         Self::Move,
         Self::ElectPreferred,
         Self::ChangeVoters,
@@ -79,7 +82,13 @@ pub(super) struct Nemesis<'a> {
 
 impl<'a> Nemesis<'a> {
     pub(super) fn new(plan: &'a Plan, cluster: &'a Cluster) -> Self {
-        Self { plan, cluster, admin: cluster.client(), calls: JoinSet::new(), has_destroyed_data: false }
+        Self {
+            plan,
+            cluster,
+            admin: cluster.client(),
+            calls: JoinSet::new(),
+            has_destroyed_data: false,
+        }
     }
 
     /// Heaps faults on each other, mending some as it goes and all at the end.
@@ -87,12 +96,14 @@ impl<'a> Nemesis<'a> {
         for _ in 0..fastrand::u32(4..=14) {
             pause_ms(fastrand::u64(..=self.plan.max_fault_interval_ms)).await;
             let (fault, site) = (any_of(&self.plan.faults), any_of(&self.plan.sites()));
-            if !fault.destroys_data(self.plan.loss) || !std::mem::replace(&mut self.has_destroyed_data, true) {
-                tracing::info!("{fault:?} at node {site}");
-                self.inflict(fault, site).await;
-            }
+            let is_allowed = !fault.destroys_data(self.plan.loss)
+                || !std::mem::replace(&mut self.has_destroyed_data, true);
+            let fault = if is_allowed { fault } else { Fault::Isolate };
+            tracing::info!("{fault:?} at node {site}");
+            self.inflict(fault, site).await;
             if !one_in(3) {
-                pause_ms(fastrand::u64(..=any_of(&[20, self.plan.max_fault_interval_ms, 6000]))).await;
+                pause_ms(fastrand::u64(..=any_of(&[20, self.plan.max_fault_interval_ms, 6000])))
+                    .await;
                 self.mend(site);
             }
             if one_in(2) {
@@ -147,16 +158,24 @@ impl<'a> Nemesis<'a> {
             }
             Fault::CutOneWay if one_in(2) => nodes.iter().for_each(|other| wires.cut(site, *other)),
             Fault::CutOneWay => nodes.iter().for_each(|other| wires.cut(*other, site)),
-            Fault::CutClients if one_in(2) => clients.iter().for_each(|client| wires.cut(*client, site)),
+            Fault::CutClients if one_in(2) => {
+                clients.iter().for_each(|client| wires.cut(*client, site))
+            }
             Fault::CutClients => clients.iter().for_each(|client| wires.cut(site, *client)),
             Fault::SlowDown => wires.slow_down(site, any_of(&[30, 300, 1500])),
             Fault::ResetConnections => wires.reset_some(site),
+            Fault::HoldConnections if one_in(3) => wires.hold_connections(site),
+            Fault::HoldConnections => clients.iter().for_each(|it| wires.hold_connections(*it)),
             Fault::Move => self.call(move_any_partition(self.admin.clone(), nodes)),
             Fault::ElectPreferred => {
                 let admin = self.admin.clone();
-                self.call(async move { admin.elect_leaders(Election::Preferred, &partitions()).await.ok() });
+                self.call(async move {
+                    admin.elect_leaders(Election::Preferred, &partitions()).await.ok()
+                });
             }
-            Fault::ChangeVoters => self.call(toggle_voter(self.admin.clone(), NodeId(site), plan.loss)),
+            Fault::ChangeVoters => {
+                self.call(toggle_voter(self.admin.clone(), NodeId(site), plan.loss))
+            }
             Fault::Wipe => cluster.replace_disk(site, MemoryDisk::new()).await,
             Fault::FlipBit => drop(flip_bit(&disk, &partitions()[fastrand::usize(..2)])),
         }
@@ -174,7 +193,8 @@ async fn move_any_partition(admin: Client, mut nodes: Vec<Site>) -> Option<()> {
     let partition = any_of(&topic.partitions);
     let name = TopicPartition::new(topic.name, partition.id);
     let moves = admin.list_reassignments().await.ok()?;
-    let copies = moves.get(&name).map_or(partition.replicas.len(), |it| it.replicas.len() - it.adding.len());
+    let copies =
+        moves.get(&name).map_or(partition.replicas.len(), |it| it.replicas.len() - it.adding.len());
     if moves.contains_key(&name) && one_in(2) {
         return admin.cancel_reassignments(&[name]).await.map(drop).ok();
     }

@@ -10,6 +10,7 @@ use millstream_history::{History, Process};
 use millstream_protocol::IsolationLevel;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::plan::{Plan, partitions};
 use super::{readers, writers};
@@ -28,6 +29,7 @@ pub(super) struct Actor {
     pub process: Process,
     pub site: Site,
     pub offset_metadata: String,
+    pub deliveries: TaskTracker,
     successes: Arc<AtomicU64>,
 }
 
@@ -60,7 +62,8 @@ pub(super) struct Load {
 
 impl Load {
     pub(super) fn start(plan: &Plan, cluster: &Cluster, history: &History) -> Self {
-        let mut load = Self { actors: Vec::new(), tasks: JoinSet::new(), stop: CancellationToken::new() };
+        let mut load =
+            Self { actors: Vec::new(), tasks: JoinSet::new(), stop: CancellationToken::new() };
         let actor = |name: &str| Actor {
             name: name.into(),
             cluster: cluster.clone(),
@@ -68,6 +71,7 @@ impl Load {
             process: history.process(name),
             site: fastrand::u32(CLIENT_SITES),
             offset_metadata: "m".repeat(plan.offset_metadata_bytes),
+            deliveries: TaskTracker::new(),
             successes: Arc::default(),
         };
         for name in ["producer-a", "producer-b"] {
@@ -90,7 +94,11 @@ impl Load {
         load
     }
 
-    fn add<F: Future<Output = ()> + Send + 'static>(&mut self, actor: Actor, act: impl FnOnce(Actor) -> F) {
+    fn add<F: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        actor: Actor,
+        act: impl FnOnce(Actor) -> F,
+    ) {
         self.actors.push(actor.clone());
         self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(act(actor)));
     }
@@ -109,9 +117,13 @@ impl Load {
         }
     }
 
-    /// Stops each client wherever it is.
+    /// Stops each client wherever it is. What it has sent is still delivered.
     pub(super) async fn stop(self) {
         self.stop.cancel();
         self.tasks.join_all().await;
+        for Actor { name, deliveries, .. } in self.actors {
+            deliveries.close();
+            within(60, format!("the sends of {name} are settled"), deliveries.wait()).await;
+        }
     }
 }

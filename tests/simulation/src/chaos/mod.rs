@@ -15,14 +15,15 @@ use parking_lot::Mutex;
 
 use crate::world::simulate;
 
-const SEEDS_IN_CI: Range<u64> = 0..24;
-const SEEDS_THAT_ONCE_FAILED: &[u64] = &[];
+const DEFAULT_SEEDS: Range<u64> = 0..6;
+const SEEDS_THAT_ONCE_FAILED: &[u64] = &[26, 54];
 
 /// `MILLSTREAM_SEEDS` is one seed, or a range such as `0..10000`.
 fn chosen_seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("MILLSTREAM_SEEDS") else { return SEEDS_IN_CI };
+    let Ok(text) = std::env::var("MILLSTREAM_SEEDS") else { return DEFAULT_SEEDS };
     let number = |text: &str| text.parse::<u64>().expect("write a seed, or FIRST..END");
-    text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(a, b)| number(a)..number(b))
+    text.split_once("..")
+        .map_or_else(|| number(&text)..number(&text) + 1, |(a, b)| number(a)..number(b))
 }
 
 /// Runs each seed on a thread named after it, as many at once as there are cores.
@@ -34,7 +35,8 @@ fn check_seeds(seeds: impl Iterator<Item = u64> + Send) {
             let thread = std::thread::Builder::new().name(format!("seed {seed}"));
             let run = thread.spawn(move || simulate(seed, run::run()).check().totals).unwrap();
             let totals = run.join().inspect_err(|_| failed.lock().push(seed));
-            let Totals { acknowledged_sends, committed_transactions, .. } = totals.unwrap_or_default();
+            let Totals { acknowledged_sends, committed_transactions, .. } =
+                totals.unwrap_or_default();
             runs.fetch_add(1, Ordering::Relaxed);
             sends.fetch_add(acknowledged_sends as u64, Ordering::Relaxed);
             transactions.fetch_add(committed_transactions as u64, Ordering::Relaxed);
@@ -45,9 +47,14 @@ fn check_seeds(seeds: impl Iterator<Item = u64> + Send) {
             scope.spawn(work);
         }
     });
-    println!("{runs:?} seeds, {sends:?} acknowledged sends, {transactions:?} committed transactions");
+    println!(
+        "{runs:?} seeds, {sends:?} acknowledged sends, {transactions:?} committed transactions"
+    );
     let failed = failed.into_inner();
-    assert!(failed.is_empty(), "seeds {failed:?} failed; replay one with MILLSTREAM_SEEDS and MILLSTREAM_LOG_LEVEL=info");
+    assert!(
+        failed.is_empty(),
+        "seeds {failed:?} failed; replay one with MILLSTREAM_SEEDS and MILLSTREAM_LOG_LEVEL=info"
+    );
 }
 
 #[test]

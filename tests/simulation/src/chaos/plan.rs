@@ -42,7 +42,14 @@ pub(super) struct Plan {
 impl Plan {
     pub(super) fn draw() -> Self {
         let (nodes, voters) = any_of(&[(3, 3), (3, 3), (3, 3), (4, 3), (5, 3), (5, 5)]);
-        let loss = any_of(&[Loss::None, Loss::None, Loss::Wipes, Loss::Wipes, Loss::Damage, Loss::Unsynced]);
+        let loss = any_of(&[
+            Loss::None,
+            Loss::None,
+            Loss::Wipes,
+            Loss::Wipes,
+            Loss::Damage,
+            Loss::Unsynced,
+        ]);
         let (side_replicas, side_min_in_sync) = match loss {
             Loss::None | Loss::Damage => any_of(&[(1, 1), (2, 1), (2, 2), (3, 1), (3, 3)]),
             Loss::Wipes | Loss::Unsynced => any_of(&[(2, 2), (3, 3)]),

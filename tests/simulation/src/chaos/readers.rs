@@ -76,11 +76,14 @@ pub(super) async fn fetch_offset(
 /// It gets on while it owns one of the two partitions, and the coordinator agrees.
 pub(super) async fn take_part_in_group(actor: Actor) {
     loop {
-        let config = GroupConfig::new("members", [MAIN_TOPIC]).rebalance_timeout(Duration::from_secs(10));
+        let config =
+            GroupConfig::new("members", [MAIN_TOPIC]).rebalance_timeout(Duration::from_secs(10));
         let mut member = actor.client().join_group(config);
         loop {
             match timeout(Duration::from_secs(1), member.next_event()).await {
-                Ok(Ok(GroupEvent::Revoked(handover) | GroupEvent::Lost(handover))) => handover.acknowledge(),
+                Ok(Ok(GroupEvent::Revoked(handover) | GroupEvent::Lost(handover))) => {
+                    handover.acknowledge()
+                }
                 Ok(Ok(_)) => {}
                 Ok(Err(_)) => break,
                 Err(_) if commits_its_share(&member).await => actor.succeeded(),

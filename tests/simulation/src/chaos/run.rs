@@ -24,7 +24,8 @@ pub(super) async fn run() -> History {
     }
     cluster.until_healthy().await;
 
-    let (load, mut nemesis) = (Load::start(&plan, &cluster, &history), Nemesis::new(&plan, &cluster));
+    let (load, mut nemesis) =
+        (Load::start(&plan, &cluster, &history), Nemesis::new(&plan, &cluster));
     for _ in 0..plan.rounds {
         nemesis.play_round().await;
         cluster.until_healthy().await;
@@ -32,12 +33,13 @@ pub(super) async fn run() -> History {
     }
     load.stop().await;
 
-    let ends = within(60, "the final read ends", read_everything(&cluster.client(), &history)).await;
+    let ends =
+        within(60, "the final read ends", read_everything(&cluster.client(), &history)).await;
     let report = history.check();
     assert!(report.is_clean(), "{report}");
     // A flipped bit that nobody has read is still there.
     if plan.loss != Loss::Damage {
-        compare_replicas(&cluster, ends).await;
+        cluster.assert_replicas_agree(&ends).await;
     }
     history
 }
@@ -63,23 +65,4 @@ async fn read_everything(client: &Client, history: &History) -> Vec<(TopicPartit
         }
     }
     ends.into_iter().collect()
-}
-
-/// What was committed must be on every replica's disk, byte for byte.
-async fn compare_replicas(cluster: &Cluster, ends: Vec<(TopicPartition, Offset)>) {
-    cluster.until_healthy().await;
-    let topics = cluster.client().list_topics().await.unwrap();
-    for site in cluster.sites() {
-        cluster.kill(site).await;
-    }
-    for (partition, end) in ends {
-        let topic = topics.iter().find(|topic| topic.name == partition.topic).unwrap();
-        let replicas = &topic.partitions[partition.partition.0 as usize].replicas;
-        let logs = Vec::from_iter(replicas.iter().map(|node| {
-            let batches = cluster.stored_batches(node.0, &partition).into_iter();
-            let committed = batches.filter(|batch| batch.next_offset() <= end);
-            Vec::from_iter(committed.map(|batch| batch.bytes().clone()))
-        }));
-        assert!(logs.iter().all(|log| *log == logs[0]), "{replicas:?} differ in {partition}");
-    }
 }

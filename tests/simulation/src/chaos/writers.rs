@@ -31,6 +31,7 @@ async fn start_producer(actor: &Actor, config: &ProducerConfig) -> Producer {
 
 /// Queues a value, and has its outcome recorded when that is known.
 async fn send(
+    actor: &Actor,
     producer: &Producer,
     partition: &TopicPartition,
     value: u64,
@@ -39,7 +40,7 @@ async fn send(
     let value = value.to_be_bytes();
     let record = ProducerRecord::to(&partition.topic).partition(partition.partition);
     match producer.send(record.value(&value).timestamp(START_MS)).await {
-        Ok(delivery) => drop(tokio::spawn(delivery.map(settle))),
+        Ok(delivery) => drop(actor.deliveries.spawn(delivery.map(settle))),
         Err(error) => settle(Err(error)),
     }
 }
@@ -58,7 +59,7 @@ pub(super) async fn produce(actor: Actor) {
             Err(_) => pending.failed(),
         };
         producer.resume();
-        send(&producer, &partition, value, settle).await;
+        send(&actor, &producer, &partition, value, settle).await;
         actor.think().await;
     }
 }
@@ -82,7 +83,7 @@ async fn run_transaction(actor: &Actor, producer: &Producer) -> Option<()> {
         let (partition, value) = (any_of(&partitions()), actor.history.unique_value());
         let pending: PendingSend = transaction.send(&partition, value);
         let settle = |outcome: Result<Offset, _>| drop(outcome.map(|it| pending.succeeded(it.0)));
-        send(producer, &partition, value, settle).await;
+        send(actor, producer, &partition, value, settle).await;
         if one_in(3) {
             actor.think().await;
         }
@@ -157,10 +158,14 @@ impl<T: Transport> Transport for CountingCommits<T> {
     fn connect<'a>(&'a self, address: Option<&'a str>) -> BoxFuture<'a, io::Result<Connection>> {
         let attempts = self.1.clone();
         let count = move |call: Call| {
-            attempts.fetch_add((call.request.api_key() == ApiKey::OffsetCommit).into(), Ordering::Relaxed);
+            attempts.fetch_add(
+                (call.request.api_key() == ApiKey::OffsetCommit).into(),
+                Ordering::Relaxed,
+            );
             call
         };
-        async move { Ok(Connection::new(self.0.connect(address).await?.map_request(count))) }.boxed()
+        async move { Ok(Connection::new(self.0.connect(address).await?.map_request(count))) }
+            .boxed()
     }
 
     fn alternatives(&self) -> &[Arc<str>] {

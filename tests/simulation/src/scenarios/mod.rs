@@ -1,1 +1,8 @@
 //! Stories with a known ending.
+
+mod bad_input;
+mod failover;
+mod growth;
+mod steps;
+mod upkeep;
+mod worst_day;

@@ -127,7 +127,8 @@ impl Cluster {
             if machine.process.as_ref().is_none_or(|(task, _)| task.is_finished()) {
                 machine.status.send_replace(Status::Starting);
                 let stop = CancellationToken::new();
-                machine.process = Some((tokio::spawn(self.clone().supervise(site, stop.clone())), stop));
+                machine.process =
+                    Some((tokio::spawn(self.clone().supervise(site, stop.clone())), stop));
             }
         });
     }
@@ -179,6 +180,10 @@ impl Cluster {
 
     pub(crate) async fn replace_disk(&self, site: Site, disk: MemoryDisk) {
         self.cut_power(&[site]).await;
+        self.put_disk(site, disk);
+    }
+
+    pub(crate) fn put_disk(&self, site: Site, disk: MemoryDisk) {
         self.with(site, |machine| machine.disk = disk);
     }
 
@@ -223,7 +228,8 @@ impl Cluster {
 
     /// For a client on a machine of its own.
     pub(crate) fn uplink(&self, site: Site) -> Uplink {
-        let mut bootstrap: Vec<_> = self.sites().into_iter().map(|it| client_address(it).into()).collect();
+        let mut bootstrap: Vec<_> =
+            self.sites().into_iter().map(|it| client_address(it).into()).collect();
         fastrand::shuffle(&mut bootstrap);
         Uplink { plug: self.wires.plug(site), bootstrap }
     }

@@ -11,7 +11,11 @@ use super::{Cluster, Status, pause_ms};
 const MAX_RECOVERY: Duration = Duration::from_secs(60);
 
 /// Fails the test unless `what` happens within so many simulated seconds.
-pub(crate) async fn within<T>(seconds: u64, what: impl Display, work: impl Future<Output = T>) -> T {
+pub(crate) async fn within<T>(
+    seconds: u64,
+    what: impl Display,
+    work: impl Future<Output = T>,
+) -> T {
     let done = timeout(Duration::from_secs(seconds), work).await;
     done.unwrap_or_else(|_| panic!("not within {seconds} s: {what}"))
 }
@@ -27,7 +31,8 @@ impl Cluster {
     }
 
     async fn check_health(&self, client: &Client) -> Result<(), Box<dyn std::error::Error>> {
-        if let Some(site) = self.sites().into_iter().find(|it| self.status(*it) != Status::Serving) {
+        if let Some(site) = self.sites().into_iter().find(|it| self.status(*it) != Status::Serving)
+        {
             return Err(format!("node {site} is {:?}", self.status(site)).into());
         }
         let quorum = client.describe_quorum().await?;
@@ -46,7 +51,8 @@ impl Cluster {
         }
         for topic in client.list_topics().await? {
             let mut partitions = topic.partitions.iter();
-            if let Some(short) = partitions.find(|it| it.in_sync_replicas.len() < it.replicas.len()) {
+            if let Some(short) = partitions.find(|it| it.in_sync_replicas.len() < it.replicas.len())
+            {
                 return Err(format!("topic {} has {short:?}", topic.name).into());
             }
         }

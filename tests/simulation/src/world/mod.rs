@@ -6,7 +6,9 @@ mod replicas;
 mod socket;
 mod wires;
 
+use std::cell::Cell;
 use std::fmt;
+use std::sync::Once;
 use std::time::Duration;
 
 pub(crate) use cluster::{Cluster, DATA_DIR, Status, peer_address, voters};
@@ -27,15 +29,33 @@ pub(crate) fn simulate<T>(seed: u64, story: impl Future<Output = T>) -> T {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder.enable_time().start_paused(true);
     #[cfg(tokio_unstable)]
-    builder
-        .rng_seed(tokio::runtime::RngSeed::from_bytes(&seed.to_le_bytes()))
-        .unhandled_panic(tokio::runtime::UnhandledPanic::ShutdownRuntime);
-    builder.build().unwrap().block_on(async {
-        let level = std::env::var("MILLSTREAM_LOG_LEVEL").map_or(LevelFilter::OFF, |it| it.parse().unwrap());
-        let log = tracing_subscriber::fmt().with_max_level(level).with_ansi(false).with_test_writer();
-        let _log = tracing::subscriber::set_default(log.with_timer(Elapsed(Instant::now())).finish());
+    builder.rng_seed(tokio::runtime::RngSeed::from_bytes(&seed.to_le_bytes()));
+    notice_panics();
+    let ending = builder.build().unwrap().block_on(async {
+        let level = std::env::var("MILLSTREAM_LOG_LEVEL")
+            .map_or(LevelFilter::OFF, |it| it.parse().unwrap());
+        let log =
+            tracing_subscriber::fmt().with_max_level(level).with_ansi(false).with_test_writer();
+        let _log =
+            tracing::subscriber::set_default(log.with_timer(Elapsed(Instant::now())).finish());
         story.await
-    })
+    });
+    assert!(!HAS_PANICKED.take(), "a task panicked");
+    ending
+}
+
+thread_local!(static HAS_PANICKED: Cell<bool> = const { Cell::new(false) });
+
+/// Tokio swallows the panics of tasks that nobody waits for.
+fn notice_panics() {
+    static HOOKED: Once = Once::new();
+    HOOKED.call_once(|| {
+        let print = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            HAS_PANICKED.set(true);
+            print(panic);
+        }));
+    });
 }
 
 struct Elapsed(Instant);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use millstream_protocol::batch::{Batch, Batches};
-use millstream_protocol::{IsolationLevel, TopicPartition};
+use millstream_protocol::{IsolationLevel, Offset, TopicPartition};
 use millstream_storage::{Disk, LogConfig, MemoryDisk, PartitionLog, ReadRequest};
 
 use super::{Cluster, DATA_DIR, START_MS, Site};
@@ -25,8 +25,31 @@ pub(crate) fn segment_files(disk: &MemoryDisk, partition: &TopicPartition) -> Ve
 }
 
 impl Cluster {
-    /// Every batch of a stopped node's replica.
-    pub(crate) fn stored_batches(&self, site: Site, partition: &TopicPartition) -> Vec<Batch> {
+    /// Kills every node, and checks that the replicas are the same, byte for byte, up to `ends`.
+    pub(crate) async fn assert_replicas_agree(&self, ends: &[(TopicPartition, Offset)]) {
+        self.until_healthy().await;
+        let topics = self.client().list_topics().await.unwrap();
+        for site in self.sites() {
+            self.kill(site).await;
+        }
+        for (partition, end) in ends {
+            let topic = topics.iter().find(|topic| topic.name == partition.topic).unwrap();
+            let replicas = &topic.partitions[partition.partition.0 as usize].replicas;
+            let logs = Vec::from_iter(replicas.iter().map(|node| {
+                let mut batches = self.stored_batches(node.0, partition);
+                batches.retain(|batch| batch.next_offset() <= *end);
+                assert_eq!(
+                    batches.last().map(|last| last.next_offset()),
+                    Some(*end),
+                    "on node {node}"
+                );
+                Vec::from_iter(batches.iter().map(|batch| batch.bytes().clone()))
+            }));
+            assert!(logs.iter().all(|log| *log == logs[0]), "{replicas:?} differ in {partition}");
+        }
+    }
+
+    fn stored_batches(&self, site: Site, partition: &TopicPartition) -> Vec<Batch> {
         let disk = self.disk(site);
         let Some(dir) = replica_dir(&disk, partition) else { return Vec::new() };
         let log = PartitionLog::open(Arc::new(disk), dir, LogConfig::default(), START_MS).unwrap();

@@ -93,6 +93,15 @@ impl Wires {
         });
     }
 
+    /// Stalls what a machine sends on the connections that it has now. New ones work.
+    pub(crate) fn hold_connections(&self, site: Site) {
+        self.0.lock().each_pipe(|_, pipe| {
+            if pipe.from == site {
+                pipe.set_cut(true)
+            }
+        });
+    }
+
     pub(crate) fn heal(&self) {
         self.change(|state| (state.cuts, state.max_delays_ms) = Default::default());
     }
@@ -104,14 +113,22 @@ impl Wires {
         for (_, arrivals) in state.listeners.values_mut().filter(|(at, _)| *at == site) {
             *arrivals = mpsc::channel(1).0;
         }
-        state.each_pipe(|_, pipe| if pipe.from == site { pipe.close() });
+        state.each_pipe(|_, pipe| {
+            if pipe.from == site {
+                pipe.close()
+            }
+        });
     }
 
     /// A machine without power says nothing. Its peers learn of that only once it is back.
     pub(super) fn cut_power(&self, site: Site) {
         self.change(|state| {
             state.powerless.insert(site);
-            state.each_pipe(|_, pipe| if pipe.from == site { pipe.reset() });
+            state.each_pipe(|_, pipe| {
+                if pipe.from == site {
+                    pipe.reset()
+                }
+            });
         });
     }
 
@@ -185,7 +202,10 @@ impl Network for Port {
     fn accept(&self) -> BoxFuture<'_, io::Result<Box<dyn PeerStream>>> {
         async move {
             let socket = self.backlog.lock().await.recv().await;
-            Ok(Box::new(socket.ok_or(io::ErrorKind::NotConnected)?) as _)
+            match socket {
+                Some(socket) => Ok(Box::new(socket) as _),
+                None => std::future::pending().await,
+            }
         }
         .boxed()
     }
