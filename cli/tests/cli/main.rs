@@ -7,5 +7,6 @@ mod consume;
 mod group;
 mod harness;
 mod produce;
+mod replication;
 mod serve;
 mod topic;

@@ -52,7 +52,7 @@ fn a_stopped_servers_directory_keeps_its_retention() {
 fn bad_settings_are_refused_before_a_directory_is_made() {
     let log = TestLog::new();
     log.run("serve --data log --set num.partition=3").failed(2, "the nearest is num.partitions");
-    log.run("serve --data log --advertise 0.0.0.0:9092").failed(2, "that clients can dial");
+    log.run("serve --data log --advertise 0.0.0.0:9092").failed(2, "that others can dial");
     log.run("serve --data log --listen 9092").failed(2, "not HOST:PORT");
     assert!(!log.path.exists());
 }

@@ -18,9 +18,9 @@ use crate::world::simulate;
 const DEFAULT_SEEDS: Range<u64> = 0..6;
 const SEEDS_THAT_ONCE_FAILED: &[u64] = &[26, 54];
 
-/// `MILLSTREAM_SEEDS` is one seed, or a range such as `0..10000`.
+/// `SEEDS` is one seed, or a range such as `0..10000`.
 fn chosen_seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("MILLSTREAM_SEEDS") else { return DEFAULT_SEEDS };
+    let Ok(text) = std::env::var("SEEDS") else { return DEFAULT_SEEDS };
     let number = |text: &str| text.parse::<u64>().expect("write a seed, or FIRST..END");
     text.split_once("..")
         .map_or_else(|| number(&text)..number(&text) + 1, |(a, b)| number(a)..number(b))
@@ -53,7 +53,7 @@ fn check_seeds(seeds: impl Iterator<Item = u64> + Send) {
     let failed = failed.into_inner();
     assert!(
         failed.is_empty(),
-        "seeds {failed:?} failed; replay one with MILLSTREAM_SEEDS and MILLSTREAM_LOG_LEVEL=info"
+        "seeds {failed:?} failed; replay one with SEEDS and MILLSTREAM_LOG_LEVEL=info"
     );
 }
 
