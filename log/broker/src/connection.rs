@@ -17,6 +17,8 @@ use crate::api::produce::FirstBatches;
 use crate::api::{self, Caller};
 use crate::node::Node;
 
+const MAX_STRANDED_MS: i64 = 1000;
+
 type Answer = io::Result<Option<Response>>;
 
 /// A connection to a [`Broker`](crate::Broker), as a `tower::Service`.
@@ -35,12 +37,22 @@ struct Shared {
     unanswered: RwLock<()>,
     is_closed: AtomicBool,
     first_batches: FirstBatches,
+    /// When this node, being cut off, first could not tell the client where to go.
+    stranded_since_ms: parking_lot::Mutex<Option<i64>>,
 }
 
 impl Connection {
     pub(crate) fn new(node: Arc<Node>, info: ConnectionInfo) -> Self {
-        let (turn, unanswered, is_closed, first_batches) = Default::default();
-        Self(Arc::new(Shared { node, info, turn, unanswered, is_closed, first_batches }))
+        let (turn, unanswered, is_closed, first_batches, stranded_since_ms) = Default::default();
+        Self(Arc::new(Shared {
+            node,
+            info,
+            turn,
+            unanswered,
+            is_closed,
+            first_batches,
+            stranded_since_ms,
+        }))
     }
 }
 
@@ -95,6 +107,20 @@ impl Shared {
         }
     }
 
+    /// Stock clients keep asking the broker that they are connected to, and turn to another only
+    /// when that connection closes.
+    fn release_stranded_client(&self) -> io::Result<()> {
+        let (mut since_ms, now_ms) = (self.stranded_since_ms.lock(), self.node.steady_ms());
+        *since_ms = since_ms.or(Some(now_ms)).filter(|_| self.node.is_cut_off());
+        if since_ms.is_some_and(|since_ms| now_ms - since_ms >= MAX_STRANDED_MS) {
+            return Err(io::Error::new(
+                io::ErrorKind::ConnectionAborted,
+                self.node.cut_off().message,
+            ));
+        }
+        Ok(())
+    }
+
     async fn answer(&self, Call { version, client_id, request }: Call) -> Answer {
         // A task that has used up its budget would be told to wait without being put in line.
         let turn = coop::unconstrained(self.turn.lock()).await;
@@ -102,6 +128,9 @@ impl Shared {
         let api_key = request.api_key();
         if !api_key.versions().contains(&version) {
             return api::unsupported_version(api_key, version).map(Some);
+        }
+        if matches!(request, Request::Metadata(_) | Request::FindCoordinator(_)) {
+            self.release_stranded_client()?;
         }
         let caller = Caller { node: &self.node, connection: &self.info, version, client_id };
         match request {
