@@ -1,6 +1,9 @@
-//! The examples that need no log.
+//! The examples that one run is enough to test.
 
-use crate::programs::{example, run};
+use std::process::Stdio;
+
+use crate::cluster::Cluster;
+use crate::programs::{example, run, start_server};
 
 #[test]
 fn etl_prices_every_order_despite_failed_calls_and_reports_the_malformed_line() {
@@ -20,4 +23,15 @@ fn graph_draws_itself_and_finds_the_spikes() {
     let printed = run(&mut example("graph"), 0).stdout;
     assert!(printed.starts_with("flowchart"), "{printed}");
     assert!(printed.ends_with("98 usual readings, and these spikes: [35.0, 35.0]\n"), "{printed}");
+}
+
+#[test]
+fn failover_finds_every_number_after_its_leader_is_killed() {
+    let mut cluster = Cluster::start();
+    let mut failover = example("failover");
+    failover.args(["--log", &cluster.bootstrap(), "--count", "300"]).stdout(Stdio::piped());
+    let (mut running, leader) = start_server(&mut failover, "Writing to node ");
+    cluster.kill(leader.trim_end_matches('.').parse::<usize>().unwrap() - 1);
+    let printed = std::io::read_to_string(running.0.stdout.take().unwrap()).unwrap();
+    assert_eq!(printed, "All 300 numbers are there, once each and in order\n");
 }

@@ -181,11 +181,9 @@ class Transactor(_Writer):
         records = [self._new_record() for _ in range(self._rng.randint(2, 12))]
         for record in records:
             self._send(producer, record, transaction)
-        partition, offset = self._rng.choice(PARTITIONS), history.now()
-        commit = history.commit_offset(self.name, partition, offset, transaction)
-        offsets = [rd.TopicPartition(TOPIC, partition, offset)]
-        producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata(), seconds)
-        history.committed_offset(commit)
+        # See _send_offset: a client that waits for every answer could wait for ever.
+        if not (self._setting.is_patient or self._send_offset(producer, consumer, transaction)):
+            return False
         choice = self._rng.random()
         if producer.flush(seconds) > 0 or choice < 0.03:
             return False
@@ -199,6 +197,28 @@ class Transactor(_Writer):
         for record in records:
             self._advance(record.partition, transaction["id"])
         return True
+
+    def _send_offset(
+        self, producer: rd.Producer, consumer: rd.Consumer, transaction: Operation
+    ) -> bool:
+        """On a thread, because librdkafka hangs here, whatever the timeout, if the group's
+        coordinator has left the list of brokers (confluentinc/librdkafka#5511 and #5456)."""
+        history, seconds = self._history, self._setting.call_seconds
+        partition, offset = self._rng.choice(PARTITIONS), history.now()
+        commit = history.commit_offset(self.name, partition, offset, transaction)
+        offsets = [rd.TopicPartition(TOPIC, partition, offset)]
+        group, succeeded = consumer.consumer_group_metadata(), threading.Event()
+
+        def send() -> None:
+            with self._noting_errors():
+                producer.send_offsets_to_transaction(offsets, group, seconds)
+                history.committed_offset(commit)
+                succeeded.set()
+
+        sending = threading.Thread(target=send, daemon=True)
+        sending.start()
+        sending.join(seconds)
+        return succeeded.is_set()
 
 
 class Committer(Actor):

@@ -4,7 +4,7 @@ use millstream_protocol::NodeId;
 use millstream_storage::MemoryDisk;
 
 use super::steps::*;
-use crate::world::{Cluster, Site, Status, peer_address, voters};
+use crate::world::{Cluster, Site, Status, pause_ms, peer_address, voters};
 
 async fn assert_refused(cluster: &Cluster, site: Site, saying: &str) {
     match cluster.try_start(site).await {
@@ -88,7 +88,7 @@ fn new_nodes_that_disagree_about_the_voters_form_no_cluster() {
         let cluster = Cluster::new(3, 3);
         cluster.list_voters(2, voters(1..=2));
         cluster.start(1);
-        crate::world::pause_ms(1000).await;
+        pause_ms(1000).await;
         assert_refused(&cluster, 2, "different voter list").await;
         assert_eq!(cluster.status(1), Status::Starting);
 

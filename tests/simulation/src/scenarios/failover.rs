@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use millstream_client::{ErrorKind, ProducerConfig};
-use millstream_protocol::NodeId;
+use millstream_client::{ErrorKind, NewTopic, ProducerConfig, Transport};
+use millstream_protocol::messages::MetadataRequest;
+use millstream_protocol::{Call, NodeId, Offset};
+use tower::ServiceExt;
 
 use super::steps::*;
-use crate::world::{Cluster, pause_ms};
+use crate::world::{Cluster, client_address, pause_ms};
 
 #[test]
 fn writes_resume_within_five_seconds_of_any_node_losing_power() {
@@ -59,20 +61,20 @@ fn without_a_majority_writes_fail_clearly_and_nothing_diverges() {
         for site in (1..=3).filter(|site| *site != survivor) {
             cluster.kill(site).await;
         }
-        let write = send(&producer, 10).await.unwrap_err();
-        assert_eq!(write.kind(), ErrorKind::OutcomeUnknown);
-        let creation = impatient.create_topic(millstream_client::NewTopic::new("other")).await;
-        for error in [write, creation.unwrap_err()] {
+        let sending = send(&producer, 10).await.unwrap_err();
+        assert_eq!(sending.kind(), ErrorKind::OutcomeUnknown);
+        let creation = impatient.create_topic(NewTopic::new("other")).await;
+        for error in [sending, creation.unwrap_err()] {
             assert!(error.to_string().contains("majority"), "{error}");
         }
 
         cluster.kill(survivor).await;
         (1..=3).filter(|site| *site != survivor).for_each(|site| cluster.start(site));
-        super::steps::write(&client, 20..30).await.unwrap();
+        write(&client, 20..30).await.unwrap();
         cluster.start(survivor);
         cluster.until_healthy().await;
         assert_eq!(read(&client).await, [numbers(0..10), numbers(20..30)].concat());
-        cluster.assert_replicas_agree(&[(the_partition(), millstream_protocol::Offset(20))]).await;
+        cluster.assert_replicas_agree(&[(the_partition(), Offset(20))]).await;
     });
 }
 
@@ -118,5 +120,27 @@ fn a_commit_that_arrives_late_does_not_end_the_next_transaction() {
         pause_ms(10_000).await;
         producer.abort().await.unwrap();
         assert_eq!(read(&client).await, numbers(0..11));
+    });
+}
+
+#[test]
+fn a_node_that_is_cut_off_sends_its_clients_away() {
+    tell(async || {
+        let (cluster, _) = three_with_records().await;
+        let mut connection =
+            cluster.uplink(IMPATIENT_SITE).connect(Some(&client_address(1))).await.unwrap();
+        let mut is_answered = async || {
+            pause_ms(5000).await;
+            let call = Call {
+                version: 12,
+                client_id: "".into(),
+                request: MetadataRequest::default().into(),
+            };
+            (&mut connection).oneshot(call).await.is_ok()
+        };
+        assert!(is_answered().await && is_answered().await);
+        cluster.wires.separate(&[1], &[2, 3]);
+        pause_ms(5000).await;
+        assert!(is_answered().await && !is_answered().await);
     });
 }

@@ -56,7 +56,7 @@ pub(crate) fn peer_address(site: Site) -> String {
     format!("{}:9093", host(site))
 }
 
-fn client_address(site: Site) -> String {
+pub(crate) fn client_address(site: Site) -> String {
     format!("{}:{CLIENT_PORT}", host(site))
 }
 

@@ -11,7 +11,7 @@ use std::fmt;
 use std::sync::Once;
 use std::time::Duration;
 
-pub(crate) use cluster::{Cluster, DATA_DIR, Status, peer_address, voters};
+pub(crate) use cluster::{Cluster, DATA_DIR, Status, client_address, peer_address, voters};
 pub(crate) use health::within;
 pub(crate) use replicas::segment_files;
 use tokio::time::Instant;
