@@ -83,10 +83,9 @@ impl Partition {
         }
     }
 
-    /// Takes in where a follower is, if the log is open.
-    pub(crate) fn hear(&self, feed: &Arc<Feed>, position: &Position) {
-        // A follower that needs an answer is also supplied, which meets any refusal.
-        let _ = self.with_log(|open| self.take_position(open, feed, position));
+    /// Takes in where a follower is. Returns false if the log is not open, or not yet led here.
+    pub(crate) fn hear(&self, feed: &Arc<Feed>, position: &Position) -> bool {
+        self.with_log(|open| self.take_position(open, feed, position)).is_ok()
     }
 
     /// Gives what the follower must do first if its log is not a prefix of this one.

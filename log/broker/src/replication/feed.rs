@@ -39,6 +39,8 @@ pub(crate) struct Feed {
 #[derive(Default)]
 struct News {
     asked: BTreeMap<PartitionKey, Asked>,
+    /// Progress since an ask, which its partition could not take in yet. It is reported only once.
+    unheard: BTreeMap<PartitionKey, Position>,
     due: BTreeSet<PartitionKey>,
     has_urgent_marks: bool,
 }
@@ -90,15 +92,21 @@ async fn listen(node: &Node, feed: &Arc<Feed>, mut reader: Reader) -> io::Result
         let (Fetch { metadata_version, positions }, _) = reader.receive(PATIENCE).await?;
         let view = node.catalog.view();
         for position in positions {
+            let mut is_heard = false;
             if let Some(partition) = view.partition_by_key(position.key) {
                 partition.until_unlocked().await;
-                partition.hear(feed, &position);
+                is_heard = partition.hear(feed, &position);
             }
-            if let Some(ticket) = position.ticket {
-                let asked = Asked { position, ticket, metadata_version };
-                feed.news.lock().asked.insert(position.key, asked);
-                feed.wake.notify_one();
+            let mut news = feed.news.lock();
+            match position.ticket {
+                Some(ticket) => {
+                    news.unheard.remove(&position.key);
+                    news.asked.insert(position.key, Asked { position, ticket, metadata_version });
+                }
+                None if is_heard => continue,
+                None => drop(news.unheard.insert(position.key, position)),
             }
+            feed.wake.notify_one();
         }
     }
 }
@@ -148,6 +156,7 @@ impl Supplier<'_> {
                 self.enqueue(key);
             }
             self.asked.extend(news.asked);
+            news.unheard.into_values().for_each(|position| self.update_ask(position));
 
             let (mut message, mut records) = (Fetched::default(), Vec::new());
             for lane in [Lane::InSync, Lane::CatchingUp, Lane::Throttled] {
@@ -175,6 +184,15 @@ impl Supplier<'_> {
                 _ = views.changed() => {}
                 () = sleep_until(throttled_until.flatten().map_or(ping_at, |at| at.min(ping_at))) => {}
             }
+        }
+    }
+
+    fn update_ask(&mut self, later: Position) {
+        if let Some(Asked { position, .. }) = self.asked.get_mut(&later.key)
+            && (position.leader_epoch, position.end) == (later.leader_epoch, later.end)
+        {
+            position.progress = later.progress;
+            self.enqueue(later.key);
         }
     }
 

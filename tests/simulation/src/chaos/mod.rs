@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use crate::world::simulate;
 
 const DEFAULT_SEEDS: Range<u64> = 0..6;
-const SEEDS_THAT_ONCE_FAILED: &[u64] = &[26, 54];
+const SEEDS_THAT_ONCE_FAILED: &[u64] = &[26, 54, 107, 233, 299, 329, 390, 448, 476, 563, 581, 2021];
 
 /// `SEEDS` is one seed, or a range such as `0..10000`.
 fn chosen_seeds() -> Range<u64> {
