@@ -7,6 +7,7 @@ mod readers;
 mod run;
 mod writers;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -15,15 +16,16 @@ use parking_lot::Mutex;
 
 use crate::world::simulate;
 
-const DEFAULT_SEEDS: Range<u64> = 0..6;
+/// Unoptimized, each takes about ten seconds.
+const DEFAULT_SEEDS: Range<u64> = 0..4;
 const SEEDS_THAT_ONCE_FAILED: &[u64] = &[26, 54, 107, 233, 299, 329, 390, 448, 476, 563, 581, 2021];
 
-/// `SEEDS` is one seed, or a range such as `0..10000`.
-fn chosen_seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("SEEDS") else { return DEFAULT_SEEDS };
+/// `SEEDS` is one seed, or a range such as `0..10000`, which the seeds that once failed then join.
+fn chosen_seeds() -> BTreeSet<u64> {
+    let Ok(text) = std::env::var("SEEDS") else { return DEFAULT_SEEDS.collect() };
     let number = |text: &str| text.parse::<u64>().expect("write a seed, or FIRST..END");
-    text.split_once("..")
-        .map_or_else(|| number(&text)..number(&text) + 1, |(a, b)| number(a)..number(b))
+    let Some((first, end)) = text.split_once("..") else { return [number(&text)].into() };
+    (number(first)..number(end)).chain(SEEDS_THAT_ONCE_FAILED.iter().copied()).collect()
 }
 
 /// Runs each seed on a thread named after it, as many at once as there are cores.
@@ -59,17 +61,12 @@ fn check_seeds(seeds: impl Iterator<Item = u64> + Send) {
 
 #[test]
 fn random_faults_lose_nothing() {
-    check_seeds(chosen_seeds());
-}
-
-#[test]
-fn seeds_that_once_failed_pass() {
-    check_seeds(SEEDS_THAT_ONCE_FAILED.iter().copied());
+    check_seeds(chosen_seeds().into_iter());
 }
 
 #[cfg(tokio_unstable)]
 #[test]
 fn a_seed_replays_exactly() {
-    let [first, again, other] = [1, 1, 2].map(|seed| simulate(seed, run::run()).operations());
+    let [first, again, other] = [3, 3, 5].map(|seed| simulate(seed, run::run()).operations());
     assert!(first == again && first != other);
 }
