@@ -14,8 +14,14 @@ pub(super) async fn handle(
     for CreatePartitionsTopic { name, count, assignments } in
         wire::distinct(request.topics, |it| it.name.clone())
     {
+        let mut is_repeat = false;
         let grown = caller.node.catalog.change_unless(request.validate_only, |controller| {
             repeats.check(&name)?;
+            // An attempt whose answer was lost may have added them.
+            let present = controller.metadata.topic(&name).map(|it| it.partitions.len() as i32);
+            if std::mem::replace(&mut is_repeat, true) && present == Some(count) {
+                return Ok((Vec::new(), ()));
+            }
             let replicas = |each: &[CreatePartitionsAssignment]| -> Result<_, _> {
                 each.iter().map(|it| wire::node_ids(&it.broker_ids)).collect()
             };

@@ -21,9 +21,14 @@ pub(super) async fn handle(
     let mut responses = Vec::new();
     for asked in wire::distinct(asked, key) {
         let (mut name, mut topic_id) = key(&asked);
+        let mut attempted = None;
         let deleted = caller.node.catalog.change(|controller| {
             repeats.check(&key(&asked))?;
             let metadata = controller.metadata;
+            // An attempt whose answer was lost may have deleted it.
+            if attempted.is_some_and(|id| metadata.topic_by_id(id).is_none()) {
+                return Ok((Vec::new(), ()));
+            }
             let id = match (&asked.name, asked.topic_id.is_nil()) {
                 (Some(name), true) => {
                     metadata.topic(name).ok_or_else(|| Refusal::unknown_topic(name))?.id
@@ -37,6 +42,7 @@ pub(super) async fn handle(
                 }
             };
             (name, topic_id) = (metadata.topic_by_id(id).map(|topic| topic.name.to_string()), id.0);
+            attempted = Some(id);
             Ok((controller.delete_topic(id)?, ()))
         });
         let (error_code, error_message) = wire::code_and_message(deleted.await);

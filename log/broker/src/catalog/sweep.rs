@@ -61,8 +61,8 @@ impl Catalog {
                     continue;
                 };
                 let is_elsewhere = |it: &&Arc<Partition>| it.settings().role == Role::None;
-                let elsewhere = view.partitions_of(&topic.name).iter().filter(is_elsewhere);
-                elsewhere.map(|partition| partition.discard()).collect::<io::Result<()>>()?;
+                let mut elsewhere = view.partitions_of(&topic.name).iter().filter(is_elsewhere);
+                elsewhere.try_for_each(|partition| partition.discard())?;
             }
             Ok(())
         });

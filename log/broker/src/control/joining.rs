@@ -95,6 +95,7 @@ impl Control {
                 listeners: cluster.listeners.clone(),
             },
             voters: cluster.voters.keys().copied().collect(),
+            startup: host.config.defaults.clone(),
             last_clean_run: self.host.blocking(move || last_clean_run(&host)).await,
         };
         let granted = self.ask(|| ControlRequest::Register(registration.clone())).await;

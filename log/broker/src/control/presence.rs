@@ -19,14 +19,16 @@ impl Control {
     pub(crate) async fn send_heartbeats(&self, catalog: &Catalog) {
         // Longer than an election and a fencing take, after which others have its partitions.
         let max_silence_ms = 2 * millis(self.host.config.replication.session_timeout);
-        let mut answered_ms = self.host.steady_ms();
+        let (mut answered_ms, mut due_version) = (self.host.steady_ms(), 0);
         loop {
             // It says why when it stops, and there is nothing to do but try again.
             let _ = self.quorum.keep_running().await;
             let (epoch, version) = (self.epoch(), catalog.view().metadata.version());
             let pause = match self.ask_once(ControlRequest::Heartbeat { epoch, version }).await {
-                Ok(_) => {
-                    answered_ms = self.host.steady_ms();
+                // A node whose metadata stands still is as cut off as one that hears nothing.
+                Ok(_) if version < due_version => HEARTBEAT_INTERVAL,
+                Ok(granted) => {
+                    (answered_ms, due_version) = (self.host.steady_ms(), granted.version);
                     HEARTBEAT_INTERVAL
                 }
                 Err(ControlError::Refused(refusal)) => {

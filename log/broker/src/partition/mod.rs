@@ -231,7 +231,7 @@ impl Partition {
             State::Unopened => return Err(storage_failure(format!("{} is not open", self.name))),
         };
         match act(open) {
-            Err(cause) if Self::is_fatal(open, &cause) => Err(self.go_offline(&mut state, cause)),
+            Err(cause) if self.is_fatal(open, &cause) => Err(self.go_offline(&mut state, cause)),
             result => result,
         }
     }

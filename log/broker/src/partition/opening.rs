@@ -113,10 +113,20 @@ impl Partition {
     }
 
     /// Whether `cause`, which a call on the open log gave, ends its use.
-    pub(super) fn is_fatal(open: &OpenLog, cause: &Refusal) -> bool {
-        // Without another replica, the undamaged records are better than none.
-        let can_be_replaced = open.settings.state.replicas.len() > 1;
-        open.log.is_offline() || cause.code == ErrorCode::CORRUPT_MESSAGE && can_be_replaced
+    pub(super) fn is_fatal(&self, open: &OpenLog, cause: &Refusal) -> bool {
+        let (state, own) = (&open.settings.state, self.host.config.node_id);
+        let in_sync = &state.in_sync_replicas;
+        open.log.is_offline()
+            || match cause.code {
+                // Without another whole copy, the undamaged records are better than none.
+                ErrorCode::CORRUPT_MESSAGE => state.complete_replicas().any(|id| id != own),
+                // A full or failing disk steps aside only if the others can go on without it.
+                // Disks tend to fill together, and deleting records needs them in sync.
+                ErrorCode::KAFKA_STORAGE_ERROR => {
+                    in_sync.contains(&own) && in_sync.len() > state.min_in_sync as usize
+                }
+                _ => false,
+            }
     }
 
     /// Gives what clients are told.

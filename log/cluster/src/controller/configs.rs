@@ -8,6 +8,9 @@ use super::{Controller, Decision, refuse_internal};
 use crate::config::{self, ConfigDef, ConfigKind, ConfigLayers, ConfigLevel, ConfigMap};
 use crate::{ConfigScope, MetadataRecord, Refusal};
 
+/// The controller applies these, whichever node that is.
+const SAME_ON_ALL_NODES: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
+
 /// What to do to one config entry.
 #[derive(Clone, Debug)]
 pub enum ConfigOperation {
@@ -61,6 +64,13 @@ impl Controller<'_> {
             if !seen.insert(name) {
                 let message = format!("config {name} is given more than once");
                 return Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+            }
+            if matches!((scope, operation), (ConfigScope::Node(_), ConfigOperation::Set(_)))
+                && SAME_ON_ALL_NODES.contains(&name.as_str())
+            {
+                return Err(config::invalid(format!(
+                    "{name} cannot differ between nodes; set it on a topic, or for all brokers"
+                )));
             }
             let value = operation.applied_to(name, def, layers.value(def).value)?;
             let value = value.map(|value| config::check_config(level, name, &value)).transpose()?;

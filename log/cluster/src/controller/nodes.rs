@@ -6,7 +6,10 @@ use millstream_protocol::{ErrorCode, NodeId, ProducerId};
 use serde::{Deserialize, Serialize};
 
 use super::{Controller, Decision};
-use crate::{MetadataRecord, Node, NodeProfile, NodeStatus, Refusal, RunId, node_list};
+use crate::config::{ConfigLayers, ConfigMap};
+use crate::{
+    ConfigScope, MetadataRecord, Node, NodeProfile, NodeStatus, Refusal, RunId, node_list,
+};
 
 /// The most nodes in a cluster, since each keeps connections to all the others.
 const MAX_NODES: usize = 256;
@@ -25,13 +28,15 @@ pub struct Registration {
     pub last_clean_run: Option<RunId>,
     /// The voters that it was started with.
     pub voters: BTreeSet<NodeId>,
+    /// The configs that it was started with.
+    pub startup: ConfigMap,
 }
 
 impl Controller<'_> {
     /// Registers a node under a higher epoch, fenced until it has the metadata. A repeat of the
     /// same registration changes nothing.
     pub fn register(&self, registration: &Registration) -> Decision {
-        let Registration { id, profile, last_clean_run, voters } = registration.clone();
+        let Registration { id, profile, last_clean_run, voters, startup } = registration.clone();
         let earlier = self.metadata.node(id).map(|node| &node.profile);
         if earlier.is_some_and(|earlier| earlier.run == profile.run) {
             return Ok(Vec::new());
@@ -49,6 +54,8 @@ impl Controller<'_> {
             if !state.replicas.contains(&id) {
                 return;
             }
+            let node = self.metadata.configs(ConfigScope::Node(id));
+            let configs = ConfigLayers { node, startup: Some(&startup), ..configs };
             let is_alone = state.copies() == 1 && state.complete_replicas().all(|it| it == id);
             if is_new_disk || has_crashed && !is_alone && !configs.get::<bool>("fsync.enable") {
                 state.distrust(id);

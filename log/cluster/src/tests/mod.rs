@@ -49,6 +49,7 @@ fn nodes(ids: &[u32]) -> Vec<NodeId> {
 fn registration(id: u32) -> Registration {
     let on_disk = NodeProfile::on_disk(DiskId(Uuid::from_u128(id.into())));
     Registration {
+        startup: Default::default(),
         id: NodeId(id),
         profile: NodeProfile { run: Some(RunId(Uuid::new_v4())), ..on_disk },
         last_clean_run: None,

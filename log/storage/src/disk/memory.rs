@@ -28,6 +28,7 @@ pub struct MemoryDisk {
 struct State {
     directories: BTreeMap<PathBuf, Directory>,
     capacity: Option<u64>,
+    has_only_reserve: bool,
     syncs_until_failure: Option<u64>,
     changes_until_halt: Option<u64>,
     halted: bool,
@@ -73,6 +74,11 @@ impl MemoryDisk {
     /// Limits the total size of all files. A write past it stores what fits and then fails.
     pub fn set_capacity(&self, bytes: Option<u64>) {
         self.state.lock().capacity = bytes;
+    }
+
+    /// Whether only the space is left that is kept back for metadata and markers.
+    pub fn fill_up_to_reserve(&self, is_full: bool) {
+        self.state.lock().has_only_reserve = is_full;
     }
 
     /// Lets `syncs` more syncs of files succeed and fails the one after, dropping its writes.
@@ -317,9 +323,9 @@ impl Disk for MemoryDisk {
         Ok(())
     }
 
-    /// Nothing is kept back, so that writes meet the limit half way through.
+    /// The capacity does not count here, so that writes meet it half way through.
     fn has_room(&self, _dir: &Path, _bytes: u64) -> bool {
-        true
+        !self.state.lock().has_only_reserve
     }
 }
 
