@@ -1,10 +1,13 @@
 //! `millstream cluster elect`
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
+use futures::future::join_all;
 use indicatif::HumanBytes;
 use millstream_client::{Client, Election, OffsetSpec, PartitionDescription};
 use millstream_protocol::{NodeId, TopicPartition};
+use tokio::time::timeout;
 
 use super::consent::confirm_loss;
 use super::moves::Sizes;
@@ -12,6 +15,7 @@ use super::survey::{await_partitions, partitions};
 use crate::failure::{Failure, Outcome};
 use crate::output::{Table, counted, joined, note, print};
 
+const END_TIMEOUT: Duration = Duration::from_secs(5);
 const WHAT_IS_LOST: &str = "\
 Each partition will go on from the copy on one of its running nodes, which is out of sync.
 Every record written since that copy fell behind will be lost for good, even if it was acknowledged
@@ -126,8 +130,19 @@ async fn elect_out_of_sync(client: &Client, offline: Vec<TopicPartition>) -> Out
             Err(error) => refusal = Some(error),
         }
     }
-    for (name, end) in client.list_offsets(&elected, OffsetSpec::Latest).await? {
-        note(format_args!("Elected a leader of {name}: any record from offset {end} on is lost"));
+    // A leader gives no end while too few replicas are in sync.
+    let ends = elected.iter().map(|name| {
+        timeout(END_TIMEOUT, client.list_offsets(std::slice::from_ref(name), OffsetSpec::Latest))
+    });
+    for (name, ends) in elected.iter().zip(join_all(ends).await) {
+        match ends.ok().and_then(Result::ok).and_then(|mut ends| ends.remove(name)) {
+            Some(end) => note(format_args!(
+                "Elected a leader of {name}: any record from offset {end} on is lost"
+            )),
+            None => note(format_args!(
+                "Elected a leader of {name}, which serves once enough replicas are in sync"
+            )),
+        }
     }
     refusal
         .map_or(Ok(()), |error| Err(Failure::Failed(format!("cannot elect a leader of {error}"))))

@@ -123,6 +123,7 @@ impl<'a> Nemesis<'a> {
         let disk = self.cluster.disk(site);
         disk.heal();
         disk.set_capacity(None);
+        disk.fill_up_to_reserve(false);
         self.cluster.start(site);
     }
 
@@ -148,6 +149,7 @@ impl<'a> Nemesis<'a> {
             }
             Fault::FailSync => disk.fail_sync_after(fastrand::u64(..8)),
             Fault::DeadDisk => disk.halt_after(fastrand::u64(..20)),
+            Fault::FullDisk if one_in(2) => disk.fill_up_to_reserve(true),
             Fault::FullDisk => disk.set_capacity(Some(disk.used_bytes() + fastrand::u64(..4000))),
             Fault::Isolate => wires.separate(&[site], &nodes),
             Fault::IsolateWholly => wires.separate(&[site], &[nodes, clients].concat()),

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use millstream_client::{ErrorKind, NewTopic, ProducerConfig, Transport};
-use millstream_protocol::messages::MetadataRequest;
-use millstream_protocol::{Call, NodeId, Offset};
-use tower::ServiceExt;
+use millstream_client::{ErrorKind, NewTopic, ProducerConfig};
+use millstream_protocol::{NodeId, Offset};
 
 use super::steps::*;
-use crate::world::{Cluster, client_address, pause_ms};
+use crate::world::{Cluster, pause_ms};
 
 #[test]
 fn writes_resume_within_five_seconds_of_any_node_losing_power() {
@@ -16,13 +14,7 @@ fn writes_resume_within_five_seconds_of_any_node_losing_power() {
         let (cluster, client) = three_with_records().await;
         let writer = Writer::start(&cluster.client(), 10).await;
         for site in 1..=3 {
-            client
-                .reassign_partitions(
-                    &[(the_partition(), ids([site, site % 3 + 1, (site + 1) % 3 + 1]))].into(),
-                )
-                .await
-                .unwrap();
-            eventually("the first replica leads", async || leader(&client).await == site).await;
+            make_leader(&client, site).await;
             cluster.cut_power(&[site]).await;
             pause_ms(6000).await;
             cluster.start(site);
@@ -127,20 +119,9 @@ fn a_commit_that_arrives_late_does_not_end_the_next_transaction() {
 fn a_node_that_is_cut_off_sends_its_clients_away() {
     tell(async || {
         let (cluster, _) = three_with_records().await;
-        let mut connection =
-            cluster.uplink(IMPATIENT_SITE).connect(Some(&client_address(1))).await.unwrap();
-        let mut is_answered = async || {
-            pause_ms(5000).await;
-            let call = Call {
-                version: 12,
-                client_id: "".into(),
-                request: MetadataRequest::default().into(),
-            };
-            (&mut connection).oneshot(call).await.is_ok()
-        };
-        assert!(is_answered().await && is_answered().await);
+        assert!(!sends_clients_away(&cluster, 1).await);
         cluster.wires.separate(&[1], &[2, 3]);
-        pause_ms(5000).await;
-        assert!(is_answered().await && !is_answered().await);
+        pause_ms(10_000).await;
+        assert!(sends_clients_away(&cluster, 1).await);
     });
 }

@@ -1,6 +1,7 @@
 //! Stories with a known ending.
 
 mod bad_input;
+mod disks;
 mod failover;
 mod growth;
 mod steps;

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use millstream_client::{
     Client, ClientConfig, FetchedRecord, FetcherConfig, NewTopic, OffsetSpec, PartitionDescription,
-    Producer, ProducerConfig, ProducerRecord, Result,
+    Producer, ProducerConfig, ProducerRecord, Result, Transport,
 };
-use millstream_protocol::{NodeId, Offset, PartitionId, TopicPartition};
+use millstream_protocol::messages::MetadataRequest;
+use millstream_protocol::{Call, NodeId, Offset, PartitionId, TopicPartition};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
 
-use crate::world::{Cluster, START_MS, Site, pause_ms, simulate, within};
+use crate::world::{Cluster, START_MS, Site, client_address, pause_ms, simulate, within};
 
 pub(super) const TOPIC: &str = "orders";
 pub(super) const IMPATIENT_SITE: Site = 100;
@@ -57,6 +59,23 @@ pub(super) async fn state(client: &Client) -> PartitionDescription {
 
 pub(super) async fn leader(client: &Client) -> Site {
     state(client).await.leader.unwrap().0
+}
+
+pub(super) async fn make_leader(client: &Client, site: Site) {
+    let replicas = ids([site].into_iter().chain((1..=3).filter(|other| *other != site)));
+    client.reassign_partitions(&[(the_partition(), replicas)].into()).await.unwrap();
+    eventually("the first replica leads", async || leader(client).await == site).await;
+}
+
+/// Whether it closes a connection on which it is asked for metadata again and again.
+pub(super) async fn sends_clients_away(cluster: &Cluster, site: Site) -> bool {
+    let (uplink, address) = (cluster.uplink(IMPATIENT_SITE), client_address(site));
+    let mut connection = uplink.connect(Some(&address)).await.unwrap();
+    let call =
+        || Call { version: 12, client_id: "".into(), request: MetadataRequest::default().into() };
+    (&mut connection).oneshot(call()).await.unwrap();
+    pause_ms(2000).await;
+    (&mut connection).oneshot(call()).await.is_err()
 }
 
 pub(super) async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {

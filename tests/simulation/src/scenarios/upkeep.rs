@@ -7,7 +7,7 @@ use millstream_protocol::Offset;
 use tokio::time::Instant;
 
 use super::steps::*;
-use crate::world::{Cluster, START_MS, Site, pause_ms};
+use crate::world::{Cluster, START_MS, pause_ms};
 
 async fn put(client: &Client, entries: impl IntoIterator<Item = (&str, Option<Vec<u8>>)>) {
     let producer = client.producer(ProducerConfig::default()).await.unwrap();
@@ -20,12 +20,6 @@ async fn put(client: &Client, entries: impl IntoIterator<Item = (&str, Option<Ve
 
 fn filler(count: usize, bytes: usize) -> impl Iterator<Item = (&'static str, Option<Vec<u8>>)> {
     std::iter::repeat_n(("filler", Some(vec![0; bytes])), count)
-}
-
-async fn make_leader(client: &Client, site: Site) {
-    let replicas = ids([site].into_iter().chain((1..=3).filter(|other| *other != site)));
-    client.reassign_partitions(&[(the_partition(), replicas)].into()).await.unwrap();
-    eventually("the first replica leads", async || leader(client).await == site).await;
 }
 
 #[test]
