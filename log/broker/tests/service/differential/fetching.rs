@@ -29,6 +29,7 @@ struct DecodedBatch {
     max_timestamp: i64,
     timestamps: Vec<i64>,
     records: Vec<String>,
+    marker_headers: usize,
 }
 
 pub(super) fn decoded(mut response: FetchResponse) -> Decoded {
@@ -41,11 +42,14 @@ pub(super) fn decoded(mut response: FetchResponse) -> Decoded {
 }
 
 fn decode(partition: i32, batch: &Batch) -> DecodedBatch {
-    let (mut timestamps, mut records) = (Vec::new(), Vec::new());
+    let (mut timestamps, mut records, mut marker_headers) = (Vec::new(), Vec::new(), 0);
     let mut reader = batch.records(usize::MAX).unwrap();
     while let Some(record) = reader.next() {
         let record = record.unwrap();
-        let headers: Vec<_> = record.headers.collect();
+        let mut headers: Vec<_> = record.headers.collect();
+        if batch.is_control() {
+            marker_headers += headers.drain(..).count();
+        }
         timestamps.push(record.timestamp);
         // A marker's value is its coordinator's epoch, which counts restarts.
         let value = record.value.filter(|_| !batch.is_control());
@@ -63,7 +67,7 @@ fn decode(partition: i32, batch: &Batch) -> DecodedBatch {
     );
     let producer_id = batch.producer().map(|producer| producer.id.0);
     let (header, max_timestamp) = (format!("{header:?}"), batch.max_timestamp());
-    DecodedBatch { header, producer_id, max_timestamp, timestamps, records }
+    DecodedBatch { header, producer_id, max_timestamp, timestamps, records, marker_headers }
 }
 
 /// Reads each partition from an offset, without waiting.

@@ -20,6 +20,7 @@ mod fetching;
 mod mutations;
 mod offsets;
 mod peer;
+mod placement;
 mod producing;
 mod topics;
 mod transactions;
@@ -60,6 +61,9 @@ const SCRIPTS: &[Script] = scripts![
     topics::growth,
     topics::deletion,
     configs::of_topics,
+    placement::elections,
+    placement::moves,
+    placement::nodes,
     producing::batches,
     producing::topic_rules,
     producing::sequences,
