@@ -5,16 +5,18 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from harness.cluster import faults
-from harness.cluster.actors import TOPIC, Setting
+from harness.cluster.actors import PARTITIONS, TOPIC, Setting, fetch_offsets
 from harness.cluster.faults import Fault, peers_of
 from harness.cluster.load import Load
-from harness.cluster.nodes import NODES, Cluster, Program
+from harness.cluster.nodes import BOOTSTRAP, NODES, Cluster, Program
 from harness.history import History
+from harness.waiting import wait_for
 
 ROUNDS = int(os.environ.get("MILLSTREAM_FAULT_ROUNDS", "1"))
 OVERLAPPING_FAULTS = 8
@@ -65,6 +67,24 @@ def test_work_goes_on_and_nothing_is_lost_while_a_leader_and_then_the_controller
         load.await_progress(f"with node {victim} {fault.__name__}", of_transactions)
         recover(cluster, load)
     load.finish(tmp_path)
+
+
+def test_clients_that_began_with_a_node_that_is_cut_off_find_their_coordinators(
+    cluster: Cluster, seed: int, opened: ExitStack
+) -> None:
+    setting = Setting(History(), seed, is_patient=False)
+    victim = max(NODES, key=cluster.leaders("__consumer_offsets").count)
+    cluster.create_topic(TOPIC, len(PARTITIONS), {})
+    fetches = []
+    for group in map(str, range(8)):
+        consumer = setting.consumer(group, {"bootstrap.servers": BOOTSTRAP.split(",")[victim - 1]})
+        opened.callback(consumer.close)
+        fetches.append(partial(fetch_offsets, setting, group, consumer))
+    for fetch in fetches:
+        wait_for("an answer", fetch)
+    faults.cut_from_peers(cluster, victim)
+    for fetch in fetches:
+        wait_for("an answer from another node", fetch)
 
 
 def test_killing_every_node_at_once_loses_nothing(

@@ -1,9 +1,10 @@
 //! FindCoordinator: which broker coordinates a group or a transactional id.
 
-use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
+use millstream_protocol::{ErrorCode, NodeId};
 
 use super::Caller;
+use crate::node::Node;
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
@@ -33,13 +34,23 @@ pub(super) async fn handle(
 
 fn locate(caller: &Caller<'_>, kind: i8, key: &str) -> Result<(i32, String, i32), ErrorCode> {
     let node = caller.node;
-    let leader = match kind {
-        GROUP => node.groups.shard_for(key).leader(),
-        TRANSACTION => node.transactions.shards.shard_for(key).leader(),
+    let key = match kind {
+        GROUP => node.groups.shard_for(key).key(),
+        TRANSACTION => node.transactions.shards.shard_for(key).key(),
         _ => return Err(ErrorCode::INVALID_REQUEST),
     };
-    let leader = leader.filter(|_| !node.is_cut_off());
-    let address =
-        leader.and_then(|leader| caller.address_of(leader, &node.catalog.view().metadata));
+    let metadata = &node.catalog.view().metadata;
+    let leader = metadata.partition(key).and_then(|state| {
+        if node.is_cut_off() { guess_successor(node, &state.replicas) } else { state.leader }
+    });
+    let address = leader.and_then(|leader| caller.address_of(leader, metadata));
     address.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)
+}
+
+/// Some clients ask only the broker that they are connected to, for ever. A node that is cut off
+/// cannot know who coordinates, but a wrong guess is turned down, and the next may be right.
+fn guess_successor(node: &Node, replicas: &[NodeId]) -> Option<NodeId> {
+    fastrand::choice(Vec::from_iter(
+        replicas.iter().copied().filter(|id| *id != node.config.node_id),
+    ))
 }
