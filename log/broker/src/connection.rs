@@ -37,13 +37,15 @@ struct Shared {
     unanswered: RwLock<()>,
     is_closed: AtomicBool,
     first_batches: FirstBatches,
+    setbacks: api::produce::Setbacks,
     /// When this node, being cut off, first could not tell the client where to go.
     stranded_since_ms: parking_lot::Mutex<Option<i64>>,
 }
 
 impl Connection {
     pub(crate) fn new(node: Arc<Node>, info: ConnectionInfo) -> Self {
-        let (turn, unanswered, is_closed, first_batches, stranded_since_ms) = Default::default();
+        let (turn, unanswered, is_closed, first_batches, setbacks, stranded_since_ms) =
+            Default::default();
         Self(Arc::new(Shared {
             node,
             info,
@@ -51,6 +53,7 @@ impl Connection {
             unanswered,
             is_closed,
             first_batches,
+            setbacks,
             stranded_since_ms,
         }))
     }
@@ -136,7 +139,9 @@ impl Shared {
         match request {
             Request::Produce(request) => {
                 let _unanswered = self.unanswered.read().await;
-                let appended = api::produce::append(&caller, &self.first_batches, request).await?;
+                let appended =
+                    api::produce::append(&caller, &self.first_batches, &self.setbacks, request)
+                        .await?;
                 drop(turn);
                 Ok(appended.acknowledge().await.map(Response::from))
             }

@@ -3,6 +3,7 @@
 
 mod check;
 mod first_batches;
+mod setbacks;
 
 use std::io;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use tokio::task::coop;
 
 use self::check::Rejection;
 pub(crate) use self::first_batches::FirstBatches;
+pub(crate) use self::setbacks::Setbacks;
 use super::{Caller, wire};
 use crate::partition::{Commit, Partition, Urgency};
 use crate::transaction::{Enrolment, Producer};
@@ -38,6 +40,7 @@ pub(crate) struct Appended {
 pub(crate) async fn append(
     caller: &Caller<'_>,
     first_batches: &FirstBatches,
+    setbacks: &Setbacks,
     request: ProduceRequest,
 ) -> io::Result<Appended> {
     let ProduceRequest { transactional_id, acks, timeout_ms, topic_data } = request;
@@ -92,6 +95,10 @@ pub(crate) async fn append(
         }
     }
 
+    let answers = response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+    for refused in answers.filter(|answer| !answer.error_code.is_ok()) {
+        refused.error_code = setbacks.explain(refused.error_code, caller.node.steady_ms());
+    }
     let mut answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
     if acks == NO_ACKS
         && let Some(cause) = answers.find_map(|answer| answer.error_message.as_ref())
