@@ -5,18 +5,16 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 import pytest
 
 from harness.cluster import faults
-from harness.cluster.actors import PARTITIONS, TOPIC, Setting, fetch_offsets
+from harness.cluster.actors import PARTITIONS, TOPIC, Asker, Setting
 from harness.cluster.faults import Fault, peers_of
-from harness.cluster.load import Load
+from harness.cluster.load import Cast, Load
 from harness.cluster.nodes import BOOTSTRAP, NODES, Cluster, Program
 from harness.history import History
-from harness.waiting import wait_for
 
 ROUNDS = int(os.environ.get("MILLSTREAM_FAULT_ROUNDS", "1"))
 OVERLAPPING_FAULTS = 8
@@ -75,16 +73,12 @@ def test_clients_that_began_with_a_node_that_is_cut_off_find_their_coordinators(
     setting = Setting(History(), seed, is_patient=False)
     victim = max(NODES, key=cluster.leaders("__consumer_offsets").count)
     cluster.create_topic(TOPIC, len(PARTITIONS), {})
-    fetches = []
-    for group in map(str, range(8)):
-        consumer = setting.consumer(group, {"bootstrap.servers": BOOTSTRAP.split(",")[victim - 1]})
-        opened.callback(consumer.close)
-        fetches.append(partial(fetch_offsets, setting, group, consumer))
-    for fetch in fetches:
-        wait_for("an answer", fetch)
+    askers = [Asker(str(group), setting, BOOTSTRAP.split(",")[victim - 1]) for group in range(8)]
+    cast = Cast(cluster, opened)
+    cast.start(askers)
+    cast.await_success("an answer", askers, setting.history.now())
     faults.cut_from_peers(cluster, victim)
-    for fetch in fetches:
-        wait_for("an answer from another node", fetch)
+    cast.await_success("an answer from another node", askers, setting.history.now())
 
 
 def test_killing_every_node_at_once_loses_nothing(
@@ -100,6 +94,8 @@ def test_faults_that_come_before_the_last_is_recovered_from_lose_nothing(
     cluster: Cluster, load: Load, tmp_path: Path, seed: int
 ) -> None:
     rng = random.Random(seed)
+    for actor in load.actors:
+        load.cast.crash(actor)
     for _ in range(ROUNDS):
         for _ in range(OVERLAPPING_FAULTS):
             for victim in rng.sample(NODES, rng.choice([1, 1, 2])):

@@ -1,9 +1,10 @@
 """Records what clients did and saw, for `check-history`. tests/history defines the format."""
 
-import itertools
 import json
 import subprocess
-from collections.abc import Iterable
+import threading
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,9 @@ from harness.client import Record
 from harness.programs import CHECK_HISTORY
 
 Operation = dict[str, Any]
+
+_MAX_AUTHORS = 64
+_TICKING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -24,24 +28,38 @@ class Verdict:
 class History:
     """The operations on one topic. Record each before attempting it: it starts out unknown."""
 
-    def __init__(self) -> None:
-        self._operations: list[Operation] = []
-        self._clock = itertools.count()
-        self._numbers: dict[str | None, int] = {}
+    def __init__(self, author: int = 0) -> None:
+        self._operations: dict[int, Operation] = {}
+        self._author = author
+        self._latest_tick = 0
+        self._branches = 0
+        self.on_change: Callable[[Operation], None] = self.merge
+
+    def branch(self) -> "History":
+        """An empty history for another process, whose changes are to be merged into this one."""
+        self._branches += 1
+        assert self._branches < _MAX_AUTHORS
+        return History(self._branches)
+
+    def merge(self, operation: Operation) -> None:
+        self._operations[operation["serial"]] = operation
 
     def now(self) -> int:
-        """Greater than every earlier reading, in any thread."""
-        return next(self._clock)
+        """Greater than every earlier reading, in any thread or branch."""
+        with _TICKING:
+            self._latest_tick = max(time.monotonic_ns(), self._latest_tick + 1)
+            return self._latest_tick * _MAX_AUTHORS + self._author
 
     def new_record(self, partition: int, padding: int = 0) -> Record:
-        number = self.now()
-        value = f"{number} {'.' * padding}"
-        self._numbers[value] = number
-        return Record(value, partition)
+        return Record(_value_of(self.now(), padding), partition)
 
     def number_of(self, record: Record) -> int:
         """When the record was made. A damaged value gets a number that nobody sent."""
-        return self._numbers[record.value] if record.value in self._numbers else self.now()
+        match (record.value or "").split(" "):
+            case [number, padding, _] if number.isdecimal() and padding.isdecimal():
+                if record.value == _value_of(int(number), int(padding)):
+                    return int(number)
+        return self.now()
 
     def send(self, process: str, record: Record, transaction: Operation | None = None) -> Operation:
         return self._add(
@@ -55,20 +73,21 @@ class History:
 
     def sent(self, send: Operation, offset: int | None) -> None:
         # A broker may acknowledge a retry without knowing the original's offset.
-        send.update(outcome="succeeded", offset=None if offset is None or offset < 0 else offset)
+        known = None if offset is None or offset < 0 else offset
+        self._update(send, outcome="succeeded", offset=known)
 
     def begin(self, process: str) -> Operation:
         return self._add("transaction", process=process, id=self.now(), ending="open")
 
     def abort(self, transaction: Operation) -> None:
-        transaction["ending"] = "aborted"
+        self._update(transaction, ending="aborted")
 
     def commit(self, transaction: Operation) -> None:
-        transaction["ending"] = {"unknown": {"asked": self.now()}}
+        self._update(transaction, ending={"unknown": {"asked": self.now()}})
 
     def committed(self, transaction: Operation) -> None:
         asked = transaction["ending"]["unknown"]
-        transaction["ending"] = {"committed": {**asked, "ended": self.now()}}
+        self._update(transaction, ending={"committed": {**asked, "ended": self.now()}})
 
     def commit_offset(
         self, group: str, partition: int, offset: int, transaction: Operation | None = None
@@ -85,7 +104,7 @@ class History:
         )
 
     def committed_offset(self, commit: Operation) -> None:
-        commit.update(outcome="succeeded", ended=self.now())
+        self._update(commit, outcome="succeeded", ended=self.now())
 
     def fetched_offset(self, group: str, partition: int, offset: int, began: int) -> None:
         """The answer to a fetch with `require_stable`, which is negative for "no offset"."""
@@ -114,7 +133,10 @@ class History:
     def check(self, directory: Path) -> Verdict:
         """Leaves the history in `directory`, to look into when a test fails."""
         path = directory / "history.jsonl"
-        path.write_text("".join(json.dumps(operation) + "\n" for operation in self._operations))
+        with path.open("w") as file:
+            for operation in self._operations.values():
+                fields = {name: it for name, it in operation.items() if name != "serial"}
+                print(json.dumps(fields), file=file)
         ended = subprocess.run([CHECK_HISTORY, path], capture_output=True, text=True, check=False)
         headings = [line for line in ended.stdout.splitlines()[1:] if not line.startswith(" ")]
         assert ended.returncode == (1 if headings else 0), ended.stderr
@@ -134,6 +156,13 @@ class History:
             self._add(kind, partition=str(partition), records=pairs, ended=self.now(), **fields)
 
     def _add(self, kind: str, **fields: object) -> Operation:
-        operation = {"type": kind, **fields}
-        self._operations.append(operation)
+        return self._update({"type": kind, "serial": self.now()}, **fields)
+
+    def _update(self, operation: Operation, **fields: object) -> Operation:
+        operation.update(fields)
+        self.on_change(operation)
         return operation
+
+
+def _value_of(number: int, padding: int) -> str:
+    return f"{number} {padding} {'.' * padding}"

@@ -4,9 +4,9 @@ import random
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -57,21 +57,46 @@ class Setting:
 
 
 class Actor(ABC):
+    """A copy runs in another process, and reports to this one by calling its `on_` methods."""
+
     waits_for_transactions = False
+    stop: threading.Event
+    _report: Callable[..., None]
 
     def __init__(self, name: str, setting: Setting) -> None:
         self.name = name
-        self.stop = threading.Event()
         self.errors: list[str] = []
         self.latest = dict.fromkeys(PARTITIONS, -1)
         """For each partition, when the newest work that has succeeded was begun."""
-        self._setting = setting
-        self._history = setting.history
+        self._whole_history = setting.history
+        self._history = setting.history.branch()
+        self._setting = replace(setting, history=self._history)
         self._rng = random.Random(f"{setting.seed} {name}")
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_whole_history": None}
+
+    def run_reporting(self, report: Callable[..., None], stop: threading.Event) -> None:
+        self._report, self.stop = report, stop
+        self._history.on_change = partial(report, "on_operation")
+        self.run()
 
     @abstractmethod
     def run(self) -> None:
         """Works until `stop` is set."""
+
+    def forget_progress(self) -> None:
+        """Its process starts again."""
+        self.latest = dict.fromkeys(PARTITIONS, -1)
+
+    def on_operation(self, operation: Operation) -> None:
+        self._whole_history.merge(operation)
+
+    def on_error(self, error: str) -> None:
+        self.errors.append(error)
+
+    def on_success(self, partition: int, began: int) -> None:
+        self.latest[partition] = max(began, self.latest[partition])
 
     def _turns(self) -> Iterator[None]:
         while not self.stop.wait(_PAUSE_SECONDS):
@@ -82,10 +107,13 @@ class Actor(ABC):
         try:
             yield
         except rd.KafkaException as error:
-            self.errors.append(str(error))
+            self._note(error)
+
+    def _note(self, error: object) -> None:
+        self._report("on_error", str(error))
 
     def _advance(self, partition: int, began: int) -> None:
-        self.latest[partition] = max(began, self.latest[partition])
+        self._report("on_success", partition, began)
 
 
 class _Writer(Actor):
@@ -110,7 +138,7 @@ class _Writer(Actor):
         self, record: Record, send: Operation, error: rd.KafkaError | None, message: rd.Message
     ) -> None:
         if error:
-            self.errors.append(str(error))
+            self._note(error)
             return
         self._history.sent(send, message.offset())
         if send["transaction"] is None:
@@ -139,13 +167,17 @@ class Quitter(_Writer):
             if not self._write_everywhere(producer, self._setting.call_seconds):
                 producer = self._producer({})
 
-    def write_once(self) -> None:
-        assert self._write_everywhere(self._producer({}), DEADLINE_SECONDS)
-
     def _write_everywhere(self, producer: rd.Producer, seconds: float) -> bool:
         for partition in PARTITIONS:
             self._send(producer, self._new_record(partition))
         return producer.flush(seconds) == 0
+
+
+class Finisher(Quitter):
+    """Writes one record to each partition."""
+
+    def run(self) -> None:
+        assert self._write_everywhere(self._producer({}), DEADLINE_SECONDS)
 
 
 class Transactor(_Writer):
@@ -244,6 +276,22 @@ class Committer(Actor):
             self._history.commit_offset(self.name, partition, offset)
 
 
+class Asker(Actor):
+    """Fetches its group's offsets, having been told of one broker only."""
+
+    def __init__(self, name: str, setting: Setting, broker: str) -> None:
+        super().__init__(name, setting)
+        self._broker = broker
+
+    def run(self) -> None:
+        consumer = self._setting.consumer(self.name, {"bootstrap.servers": self._broker})
+        for _ in self._turns():
+            began = self._history.now()
+            if fetch_offsets(self._setting, self.name, consumer):
+                for partition in PARTITIONS:
+                    self._advance(partition, began)
+
+
 def fetch_offsets(setting: Setting, group: str, consumer: rd.Consumer) -> bool:
     """Returns whether the coordinator answered."""
     asked, began = [rd.TopicPartition(TOPIC, it) for it in PARTITIONS], setting.history.now()
@@ -282,12 +330,20 @@ class Follower(Actor):
         for error in filter(None, (message.error() for message in messages)):
             lost_its_place = (rd.KafkaError._AUTO_OFFSET_RESET, rd.KafkaError._LOG_TRUNCATION)
             assert error.code() not in lost_its_place, f"{self.name}: {error}"
-            self.errors.append(str(error))
+            self._note(error)
         records = [to_record(message) for message in messages if not message.error()]
         self._history.polled(self.name, records, self._uncommitted)
+        if records:
+            self._report("on_records", records)
+
+    def on_records(self, records: list[Record]) -> None:
         self.records += records
         for record in records:
-            self._advance(record.partition, self._history.number_of(record))
+            self.on_success(record.partition, self._history.number_of(record))
+
+    def forget_progress(self) -> None:
+        super().forget_progress()
+        self.records = []
 
 
 class Member(Follower):
@@ -307,6 +363,9 @@ class Member(Follower):
                 # One at a time, because a batch can hold records from both sides of a rebalance.
                 if (message := consumer.poll(POLL_SECONDS)) is not None:
                     self._take([message])
+
+    def forget_progress(self) -> None:
+        """The group remembers it."""
 
     def _assigned(self, _: rd.Consumer, partitions: list[rd.TopicPartition]) -> None:
         self._history.seek(self.name, [it.partition for it in partitions], None)
