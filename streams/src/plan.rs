@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use millstream_core::host::{Graph, Port, TimeEffect};
-use millstream_core::{Error, ErrorKind};
+use millstream_core::{BoxError, Error, ErrorKind};
 use millstream_log::Start;
 use millstream_log::host::{TopicInput, TopicOutput};
 
@@ -37,12 +37,23 @@ pub(crate) struct Input {
     /// Where to begin if nothing has been committed.
     pub(crate) start: Start,
     pub(crate) is_repartition: bool,
+    /// Whether it fills a table, which is only whole if it is read from its beginning.
+    pub(crate) is_table: bool,
+    /// For a repartition topic: whether a record still fits the pipeline's types.
+    pub(crate) check: Option<Check>,
 }
 
 pub(crate) struct StorePlan {
     pub(crate) name: Arc<str>,
     pub(crate) changelog: Arc<str>,
+    /// Says in words what its keys mean. State of another kind cannot be carried on with.
+    pub(crate) kind: String,
+    /// Whether a changelog record still fits the operator's types.
+    pub(crate) check: Check,
 }
+
+/// Decodes a record's key and value, to see whether it can.
+pub(crate) type Check = Arc<dyn Fn(&[u8], &[u8]) -> Result<(), BoxError> + Send + Sync>;
 
 pub(crate) fn invalid(problem: impl Into<String>) -> Error {
     Error::new(ErrorKind::Invalid, problem.into())
@@ -118,17 +129,30 @@ impl Section {
             let node = placed.node();
             if let Some(input) = node.extension::<TopicInput>() {
                 let (topic, start) = input.whole_topic()?;
-                inputs.push(Input { topic, start, is_repartition: false });
-            } else if let Some(RepartitionInput(topic)) = node.extension() {
+                inputs.push(Input {
+                    topic,
+                    start,
+                    is_repartition: false,
+                    is_table: false,
+                    check: None,
+                });
+            } else if let Some(RepartitionInput(topic, check)) = node.extension() {
                 let (topic, start) = (topic.clone(), Start::Beginning);
-                inputs.push(Input { topic, start, is_repartition: true });
+                inputs.push(Input {
+                    topic,
+                    start,
+                    is_repartition: true,
+                    is_table: false,
+                    check: Some(check.clone()),
+                });
             } else if let Some(TopicOutput(topic)) = node.extension() {
                 outputs.push(topic.clone());
             } else if let Some(RepartitionOutput(topic)) = node.extension() {
                 repartition_outputs.push(topic.clone());
-            } else if let Some(StoreSpec { name, .. }) = node.extension() {
+            } else if let Some(StoreSpec { name, kind, check, .. }) = node.extension() {
+                let (kind, check) = (kind.clone(), check.clone());
                 let changelog = format!("{app}-{name}-changelog").into();
-                stores.push(StorePlan { name: name.clone(), changelog });
+                stores.push(StorePlan { name: name.clone(), changelog, kind, check });
             } else if placed.inputs().is_empty() {
                 return Err(invalid(format!("an app reads topics only, not {}", placed.label())));
             }
@@ -171,7 +195,7 @@ fn check_event_time(pipeline: &Graph) -> Result<(), Error> {
     for placed in pipeline.nodes() {
         let timed = |port: &Port| matches!(*port, Port::Output { node, .. } if has_time[node]);
         let inputs_have_time = placed.inputs().iter().all(timed);
-        if let Some(StoreSpec { name, needs_time: Some(advice) }) = placed.node().extension()
+        if let Some(StoreSpec { name, needs_time: Some(advice), .. }) = placed.node().extension()
             && !inputs_have_time
         {
             return Err(invalid(format!("cannot keep the state {name}: {advice}")));

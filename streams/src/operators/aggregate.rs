@@ -11,7 +11,7 @@ use super::aggregate_in_memory::InMemory;
 use super::window::{NEEDS_TIME, Span, Windowed, Windows};
 use super::{Key, Stored};
 use crate::format::state::{decode_value, encode_value, window_key, windows_ending_from};
-use crate::plan::MAX_INTERNAL_RECORD_BYTES;
+use crate::plan::{Check, MAX_INTERNAL_RECORD_BYTES};
 use crate::state::{Cache, Change, Store};
 use crate::task::{Piece, TaskHost};
 
@@ -21,6 +21,8 @@ const MAX_EXPIRIES_PER_COMMIT: usize = 50_000;
 /// Tells an app that a node keeps named state.
 pub(crate) struct StoreSpec {
     pub(crate) name: Arc<str>,
+    pub(crate) kind: String,
+    pub(crate) check: Check,
     /// What to say if the node's input has no event time.
     pub(crate) needs_time: Option<&'static str>,
 }
@@ -38,7 +40,12 @@ pub(super) fn node<K: Key, V: Send + 'static, A: Stored + Clone>(
     initial: impl Fn() -> A + Send + Sync + 'static,
     add: impl Fn(&mut A, V) + Send + Sync + 'static,
 ) -> Node {
-    let spec = Arc::new(StoreSpec { name: name.into(), needs_time: Some(NEEDS_TIME) });
+    let spec = Arc::new(StoreSpec {
+        name: name.into(),
+        kind: format!("an aggregate over {windows:?}"),
+        check: Arc::new(|_, value| decode_value::<A>(value).map(drop)),
+        needs_time: Some(NEEDS_TIME),
+    });
     let (name, fold) = (spec.name.clone(), Arc::new(Fold { windows, initial, add }));
     let node = Node::new("aggregate", move |build| {
         let (upstream, guard) = (build.input::<Keyed<K, V>>(), build.guard());

@@ -13,6 +13,7 @@ use millstream_protocol::batch::RecordRef;
 use super::{Key, Stored};
 use crate::format::repartition::{self, Message, SenderWatermark};
 use crate::format::state::write_key;
+use crate::plan::Check;
 use crate::task::TaskHost;
 
 /// Makes the sink and the source of a repartition topic, given its name.
@@ -28,7 +29,7 @@ pub(crate) struct RepartitionSpec {
 pub(crate) struct RepartitionOutput(pub(crate) Arc<str>);
 
 /// Marks the source that a cut leaves.
-pub(crate) struct RepartitionInput(pub(crate) Arc<str>);
+pub(crate) struct RepartitionInput(pub(crate) Arc<str>, pub(crate) Check);
 
 pub(super) fn node<K: Key, V: Stored>(
     name: &str,
@@ -69,7 +70,10 @@ where
 }
 
 fn source<K: Key, V: Stored>(topic: &Arc<str>) -> Node {
-    let marker = Arc::new(RepartitionInput(topic.clone()));
+    let marker = Arc::new(RepartitionInput(
+        topic.clone(),
+        Arc::new(|_, value| repartition::read::<K, V>(value).map(drop)),
+    ));
     let topic = topic.clone();
     let node = Node::new("key_by", move |build| {
         let assignment = task_of(build).assignment(&topic).expect("the plan lists this input");
