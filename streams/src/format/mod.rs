@@ -1,6 +1,5 @@
 //! The bytes that apps store, in the log and on disk. `docs/formats/apps.md` describes them.
 
-pub(crate) mod progress;
 pub(crate) mod repartition;
 pub(crate) mod state;
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Waker};
 
+use millstream_control::format::Progress;
 use millstream_core::Error;
 use millstream_core::host::{Barrier, Cx};
 use millstream_log::Timestamp;
@@ -12,7 +13,6 @@ use millstream_protocol::Offset;
 use millstream_protocol::batch::{Header, RecordRef};
 
 use super::{Piece, TaskHost};
-use crate::format::progress;
 
 /// How much of an error goes into a dead letter's header.
 const MAX_CAUSE_CHARS: usize = 1000;
@@ -86,7 +86,8 @@ impl Assignment for TaskInput {
     fn at_barrier(&mut self, barrier: Barrier, lanes: &[Lane]) {
         let (partition, progress) = (lanes[0].partition().clone(), lanes[0].progress());
         self.sealed = Some(progress.position);
-        let metadata = progress::encode(&progress.watermarks);
+        let metadata =
+            Progress { watermarks: progress.watermarks.clone(), is_busy: false }.encode();
         self.task.deposit(barrier, Piece::Position(partition, progress.position, metadata));
         if let Some(batcher) = &mut self.dead_letters {
             let flushed =

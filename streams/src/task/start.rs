@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use millstream_control::format::Progress;
 use millstream_core::host::{Hosts, start_hosted};
 use millstream_core::{Error, ErrorKind};
 use millstream_log::host::{Hosted, Lane, from_client, resolve_start};
@@ -10,7 +11,6 @@ use millstream_protocol::TopicPartition;
 
 use super::input::OpenedInput;
 use super::{Task, TaskHost, TaskId};
-use crate::format::progress;
 use crate::instance::{Shared, would_count_twice};
 use crate::state::{Store, restore};
 
@@ -45,8 +45,9 @@ pub(crate) async fn start(shared: Arc<Shared>, id: TaskId) -> Result<Task, Error
                 (resolve_start(client, only, &input.start).await?[&partition], "")
             }
         };
-        let watermarks = progress::decode(metadata, shared.topics.senders(&input.topic))
-            .map_err(|cause| Error::new(ErrorKind::Codec, format!("{partition}: {cause}")))?;
+        let Progress { watermarks, .. } =
+            Progress::decode(metadata, shared.topics.senders(&input.topic))
+                .map_err(|cause| Error::new(ErrorKind::Codec, format!("{partition}: {cause}")))?;
         let opened = OpenedInput {
             committed: committed.contains_key(&partition).then_some(position),
             lane: Lane::new(&shared.fetcher, partition, position).with_watermarks(watermarks),

@@ -1,0 +1,101 @@
+//! The watermarks that are committed with each input offset, as its metadata.
+
+use millstream_core::BoxError;
+use millstream_core::host::NO_TIME;
+
+/// Millstream's broker never expires an offset whose metadata starts like this.
+const PREFIX: &str = "millstream/";
+const VERSION: &str = "1";
+const BUSY: &str = " busy";
+
+/// Under Kafka's default `offset.metadata.max.bytes`.
+const MAX_METADATA_BYTES: usize = 4000;
+
+/// How far time has come in one input partition of a task.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// One for an ordinary topic, or one for each sender of a repartition topic.
+    pub watermarks: Vec<i64>,
+    /// Whether the task still has due timers or windows to work off.
+    pub is_busy: bool,
+}
+
+impl Progress {
+    /// Whether an app committed `metadata`.
+    pub fn is_in(metadata: &str) -> bool {
+        metadata.starts_with(PREFIX)
+    }
+
+    /// Writes each sender's watermark or, if they are too many, only the lowest. That is safe: the
+    /// others merely count again from when they are next heard.
+    pub fn encode(&self) -> String {
+        let text = |&time: &i64| if time == NO_TIME { "-".to_owned() } else { time.to_string() };
+        let each = self.watermarks.iter().map(text).collect::<Vec<_>>().join(",");
+        let busy = if self.is_busy { BUSY } else { "" };
+        let metadata = format!("{PREFIX}{VERSION} {each}{busy}");
+        if metadata.len() <= MAX_METADATA_BYTES {
+            return metadata;
+        }
+        Self { watermarks: vec![self.lowest()], is_busy: self.is_busy }.encode()
+    }
+
+    /// Reads the watermarks of `senders`. Those not listed get the lowest, so time never goes back.
+    pub fn decode(metadata: &str, senders: usize) -> Result<Self, BoxError> {
+        let mut progress = Self::decode_listed(metadata)?;
+        progress.watermarks.resize(senders, progress.lowest());
+        Ok(progress)
+    }
+
+    /// Reads as many watermarks as `metadata` lists.
+    pub fn decode_listed(metadata: &str) -> Result<Self, BoxError> {
+        // Another program's tool leaves no metadata, and time then starts afresh.
+        let Some((version, rest)) = metadata.strip_prefix(PREFIX).and_then(|it| it.split_once(' '))
+        else {
+            return Ok(Self::default());
+        };
+        if version != VERSION {
+            return Err(super::unknown_version("a committed offset", version));
+        }
+        let each = rest.strip_suffix(BUSY).unwrap_or(rest);
+        let parse = |text: &str| if text == "-" { Ok(NO_TIME) } else { text.parse() };
+        let watermarks = each.split(',').map(parse).collect::<Result<_, _>>()?;
+        Ok(Self { watermarks, is_busy: each.len() < rest.len() })
+    }
+
+    /// The partition's watermark, which is the lowest of its senders'.
+    pub fn lowest(&self) -> i64 {
+        self.watermarks.iter().copied().min().unwrap_or(NO_TIME)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn idle(watermarks: impl Into<Vec<i64>>) -> Progress {
+        Progress { watermarks: watermarks.into(), is_busy: false }
+    }
+
+    #[test]
+    fn the_text_is_pinned() {
+        let busy = Progress { watermarks: vec![i64::MAX], is_busy: true };
+        for (progress, text) in [
+            (idle([7, NO_TIME, -3]), "millstream/1 7,-,-3"),
+            (busy, "millstream/1 9223372036854775807 busy"),
+        ] {
+            assert_eq!(progress.encode(), text);
+            assert_eq!(Progress::decode(text, progress.watermarks.len()).unwrap(), progress);
+        }
+        assert_eq!(Progress::decode("", 2).unwrap(), idle([NO_TIME; 2]));
+        let newer = Progress::decode("millstream/2 7", 1).unwrap_err();
+        assert!(newer.to_string().contains("newer Millstream"));
+    }
+
+    #[test]
+    fn senders_that_are_new_or_did_not_fit_start_from_the_lowest() {
+        assert_eq!(Progress::decode(&idle([9, 4]).encode(), 3).unwrap(), idle([9, 4, 4]));
+        let many = Progress { watermarks: (1_000_000..1_001_000).collect(), is_busy: true };
+        let lowest = Progress { watermarks: vec![1_000_000; 1000], is_busy: true };
+        assert_eq!(Progress::decode(&many.encode(), 1000).unwrap(), lowest);
+    }
+}
