@@ -23,6 +23,12 @@ pub(crate) struct Settings {
     pub(crate) commit_interval: Duration,
     pub(crate) session_timeout: Duration,
     pub(crate) memory_budget_bytes: usize,
+    pub(crate) standbys: u32,
+    pub(crate) address: Option<String>,
+    /// What the instance must be its group's only member for, such as `a drain`.
+    pub(crate) alone_for: Option<&'static str>,
+    /// How long the state of a task that has moved away stays on disk.
+    pub(crate) cleanup_delay: Duration,
 }
 
 /// Pipelines from topics to topics, run with one task for each partition, exactly once.
@@ -50,7 +56,7 @@ pub(crate) struct Settings {
 /// ```
 #[derive(Clone)]
 pub struct App {
-    settings: Settings,
+    pub(crate) settings: Settings,
     pipelines: Vec<Graph>,
 }
 
@@ -65,6 +71,10 @@ impl App {
             commit_interval: Duration::from_millis(100),
             session_timeout: Duration::from_secs(10),
             memory_budget_bytes: 128 << 20,
+            standbys: 0,
+            address: None,
+            alone_for: None,
+            cleanup_delay: Duration::from_mins(10),
         };
         Self { settings, pipelines: Vec::new() }
     }
@@ -108,6 +118,20 @@ impl App {
     /// The memory for all of an instance's state, caches and RocksDB together; 128 MiB by default.
     pub fn memory_budget(&mut self, bytes: usize) -> &mut Self {
         self.settings.memory_budget_bytes = bytes;
+        self
+    }
+
+    /// How many other instances keep an up-to-date copy of each task's state, so that one of them
+    /// takes over without restoring; none by default. The instances' highest setting counts.
+    pub fn standbys(&mut self, copies: u32) -> &mut Self {
+        self.settings.standbys = copies;
+        self
+    }
+
+    /// Tells the other instances where this one can be reached, in up to 255 bytes such as
+    /// `host:8080`. Millstream passes the text on, and opens no port.
+    pub fn advertise(&mut self, address: &str) -> &mut Self {
+        self.settings.address = Some(address.into());
         self
     }
 

@@ -63,6 +63,7 @@ pub struct Lane {
     /// Whether its topic being deleted ends it, instead of being an error.
     pub(super) may_vanish: bool,
     has_vanished: bool,
+    skipped: Vec<Offset>,
 }
 
 impl Lane {
@@ -83,6 +84,7 @@ impl Lane {
             skips_deleted: false,
             may_vanish: false,
             has_vanished: false,
+            skipped: Vec::new(),
         }
     }
 
@@ -96,6 +98,13 @@ impl Lane {
     /// The partition.
     pub fn partition(&self) -> &TopicPartition {
         self.reader.partition()
+    }
+
+    /// Passes over the records at these offsets, without decoding them.
+    #[must_use]
+    pub fn skipping(mut self, offsets: Vec<Offset>) -> Self {
+        self.skipped = offsets;
+        self
     }
 
     /// How far it has been read.
@@ -155,6 +164,10 @@ impl Lane {
             {
                 self.end = self.end.min(record.offset);
                 self.progress.position = self.progress.position.max(self.end);
+                Ok(None)
+            }
+            Some(Ok(record)) if self.skipped.contains(&record.offset) => {
+                self.progress.position = record.offset + 1;
                 Ok(None)
             }
             Some(Ok(record)) => Ok(Some((record, &mut self.progress))),

@@ -78,6 +78,12 @@ impl Committer {
         let mut transaction = None;
         let spilled = self.drain(tasks, awaited, &mut transaction).await?;
 
+        if let Some(id) = spilled.iter().find(|id| !tasks.running.contains_key(id)) {
+            let problem = format!("{id} failed with some of its outputs in the transaction");
+            let kind = millstream_client::ErrorKind::MustAbort;
+            return Err(from_client(millstream_client::Error::new(kind, problem)));
+        }
+
         let mut drained = Vec::new();
         for (id, task) in &mut tasks.running {
             if !task.is_draining() {
@@ -135,7 +141,7 @@ impl Committer {
                 if began.elapsed() < DRAIN_PATIENCE { DRAIN_PATIENCE } else { patience };
             tokio::select! {
                 _ = join_all(barriers) => {}
-                error = poll_fn(|cx| tasks.poll_failure(cx)) => return Err(error),
+                failure = poll_fn(|cx| tasks.poll_failure(cx)) => failure?,
                 () = self.shared.wake_committer.notified() => {}
                 () = sleep_until(began + next_look) => {}
             }

@@ -14,7 +14,7 @@ use crate::plan::{Plan, invalid};
 pub(crate) fn would_count_twice(app: &str, input: impl Display) -> Error {
     invalid(format!(
         "the app {app} has state, but its group has no offset in {input}, so records would count \
-         twice; set the offsets with `millstream group reset`, or give the app a new name"
+         twice; start it afresh with `millstream app reset {app}`, or give it a new name"
     ))
 }
 

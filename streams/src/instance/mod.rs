@@ -1,13 +1,20 @@
 //! One running instance of an app: it joins the group, runs its share of tasks, and commits.
 
 mod commit;
+mod control;
+mod copies;
 mod ending;
 mod lost_offsets;
+mod manifest;
 mod member;
 mod pace;
+mod seat;
 mod shared;
+mod status;
+mod survey;
 mod tasks;
 mod topics;
+mod upgrade;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -19,6 +26,7 @@ use millstream_core::{Error, ErrorKind};
 use millstream_log::Log;
 use millstream_protocol::ErrorCode;
 pub(crate) use shared::Shared;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::Summary;
@@ -33,6 +41,9 @@ const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A run that is meant to end gives up after this many restarts with no commit between.
 const MAX_FRUITLESS_RESTARTS: u32 = 3;
+
+/// A disk that damages local state more often than this in one run is not worth another try.
+const MAX_REBUILDS: u32 = 3;
 
 /// When an instance stops by itself.
 pub(crate) enum Ending<'a> {
@@ -72,26 +83,47 @@ pub(crate) async fn run(
     log: &Log,
     plan: Plan,
     settings: Settings,
-    ending: Ending<'_>,
+    mut ending: Ending<'_>,
 ) -> Result<Summary, Error> {
-    let is_bounded = matches!(ending, Ending::CurrentEnd);
-    let shared = Arc::new(Shared::prepare(log, plan, settings, is_bounded).await?);
-    let worked = work_until(&shared, ending).await;
-    let summary = shared.summary.lock().clone();
+    seat::check_settings(&settings)?;
+    let (plan, is_bounded) = (Arc::new(plan), matches!(ending, Ending::CurrentEnd));
+    let (mut summary, mut rebuilds) = (Summary::default(), 0);
+    loop {
+        let shared = Shared::prepare(log, plan.clone(), settings.clone(), is_bounded).await?;
+        let shared = Arc::new(shared);
+        *shared.summary.lock() = summary;
+        let worked = work_until(&shared, &mut ending).await;
+        summary = shared.summary.lock().clone();
 
-    // Cancelled tasks let go of the state a moment later. A run that followed before then would
-    // take another directory, and restore everything.
-    let released = shared.directory.as_ref().map(|directory| directory.released());
-    drop(shared);
-    _ = tokio::time::timeout(FAREWELL_TIMEOUT, OptionFuture::from(released)).await;
-    worked.map(|()| summary)
+        // Opening the database again is what discards it.
+        let is_damaged = shared.database.as_ref().is_some_and(|database| database.is_damaged());
+        let will_rebuild = worked.is_err() && is_damaged && rebuilds < MAX_REBUILDS;
+        if !will_rebuild {
+            _ = timeout(FAREWELL_TIMEOUT, control::sign_off(&shared, &worked)).await;
+        }
+
+        // Cancelled tasks let go of the state a moment later. A run that followed before then
+        // would take another directory, and restore everything.
+        let released = shared.directory.as_ref().map(|directory| directory.released());
+        drop(shared);
+        _ = timeout(FAREWELL_TIMEOUT, OptionFuture::from(released)).await;
+        match worked {
+            Err(error) if will_rebuild => tracing::warn!("app {}: {error:#}", settings.name),
+            worked => return worked.map(|()| summary),
+        }
+        rebuilds += 1;
+    }
 }
 
-async fn work_until(shared: &Arc<Shared>, ending: Ending<'_>) -> Result<(), Error> {
+async fn work_until(shared: &Arc<Shared>, ending: &mut Ending<'_>) -> Result<(), Error> {
     let (is_bounded, stop) = (matches!(ending, Ending::CurrentEnd), CancellationToken::new());
     let ended = async {
         match ending {
-            Ending::Signal(signal) => signal.await,
+            Ending::Signal(signal) => {
+                signal.as_mut().await;
+                // A rebuild may wait for it again.
+                *signal = Box::pin(async {});
+            }
             Ending::CurrentEnd => ending::reach_current_end(shared).await?,
         }
         Ok::<_, Error>(())
@@ -124,10 +156,14 @@ async fn keep_working(
             return Err(error);
         }
         tracing::warn!("app {} restarts from its last commit: {error:#}", shared.settings.name);
-        let delay = FIRST_RETRY_DELAY.saturating_mul(2u32.saturating_pow(restarts - 1));
-        let waited = tokio::time::sleep(delay.min(MAX_RETRY_DELAY));
+        let waited = tokio::time::sleep(retry_delay(restarts));
         if stop.run_until_cancelled(waited).await.is_none() {
             return Ok(());
         }
     }
+}
+
+/// How long to wait before the restart with this number, counting from 1.
+fn retry_delay(restart: u32) -> Duration {
+    FIRST_RETRY_DELAY.saturating_mul(2u32.saturating_pow(restart - 1)).min(MAX_RETRY_DELAY)
 }

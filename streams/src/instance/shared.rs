@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use millstream_client::{Client, Fetcher, FetcherConfig};
+use millstream_control::board::Board;
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Log;
 use millstream_log::host::{self, Home};
@@ -15,8 +16,12 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use uuid::Uuid;
 
+use super::control::Control;
+use super::copies::Locks;
+use super::seat::Seat;
+use super::status::Reports;
 use super::topics::Topics;
-use super::{ending, lost_offsets};
+use super::{ending, lost_offsets, manifest, upgrade};
 use crate::Summary;
 use crate::app::Settings;
 use crate::plan::{Plan, invalid};
@@ -27,7 +32,7 @@ use crate::task::TaskId;
 const MAX_UNCOMMITTED_OUTPUT_BYTES: usize = 16 << 20;
 
 pub(crate) struct Shared {
-    pub(crate) plan: Plan,
+    pub(crate) plan: Arc<Plan>,
     pub(crate) settings: Settings,
     pub(crate) topics: Topics,
     pub(crate) fetcher: Fetcher,
@@ -48,16 +53,23 @@ pub(crate) struct Shared {
     output_bytes: AtomicUsize,
     pub(super) directory: Option<Arc<StateDirectory>>,
     log: Log,
+    pub(super) control: Control,
+    pub(super) seat: Seat,
+    pub(super) reports: Reports,
+    pub(super) locks: Locks,
 }
 
 impl Shared {
     pub(super) async fn prepare(
         log: &Log,
-        plan: Plan,
+        plan: Arc<Plan>,
         settings: Settings,
         is_bounded: bool,
     ) -> Result<Self, Error> {
         let client = host::client(log);
+        let board = Board::read(client, &settings.name).await?;
+        board.check_no_operation()?;
+        upgrade::check(client, &settings.name, &plan, &board).await?;
         let topics = Topics::prepare(log, &plan, &settings).await?;
         lost_offsets::check(client, &settings.name, &plan, &topics).await?;
         let ends = if is_bounded {
@@ -80,7 +92,13 @@ impl Shared {
         let (directory, database) =
             open.await.map_err(|cause| Error::new(ErrorKind::Panicked, cause))??;
 
+        let instance = directory.as_ref().map_or_else(Uuid::new_v4, |locked| locked.instance());
+        let manifest = manifest::describe(&plan, &topics, &settings);
         Ok(Self {
+            seat: Seat::new(instance, &manifest, &settings),
+            control: Control::open(client, &settings.name, board, manifest).await?,
+            reports: Reports::default(),
+            locks: Locks::default(),
             owns_section: plan.sections.iter().map(|_| AtomicBool::new(false)).collect(),
             plan,
             settings,
@@ -90,7 +108,7 @@ impl Shared {
             summary: Mutex::default(),
             wake_committer: Notify::new(),
             cache_bytes_each: AtomicUsize::new(0),
-            instance: directory.as_ref().map_or_else(Uuid::new_v4, |locked| locked.instance()),
+            instance,
             commits: watch::Sender::new(()),
             is_ready: watch::Sender::new(false),
             ends,

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use millstream_core::{Error, ErrorKind};
 use rocksdb::{BlockBasedOptions, ColumnFamily, ColumnFamilyDescriptor, DB, Options};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, SetOnce};
 
 use super::StateDirectory;
 
 const MAX_OPEN_FILES: i32 = 256;
-/// Left in a database that turned out to be damaged, so that the next start rebuilds it.
+/// Left in a database that turned out to be damaged, so that opening it again rebuilds it.
 const DAMAGED_FILE: &str = "DAMAGED";
 const BLOOM_BITS_PER_KEY: f64 = 10.0;
 
@@ -22,6 +22,8 @@ pub(crate) struct Database {
     /// Held through each piece of blocking work, so that one whose caller was cancelled cannot
     /// land after a later one.
     turn: Arc<Mutex<()>>,
+    /// The first sign that it must be rebuilt.
+    damage: SetOnce<Error>,
     /// Declared after `db`, which must close before another instance may have the directory.
     directory: Option<Arc<StateDirectory>>,
 }
@@ -56,7 +58,7 @@ impl Database {
             std::fs::remove_dir_all(&path)
         };
         if directory.is_some() && path.join(DAMAGED_FILE).exists() {
-            rebuild(&"an earlier run could not read it")?;
+            rebuild(&"it could not be read")?;
         }
         let db = match open() {
             Err(error) if is_damage(&error) && directory.is_some() => {
@@ -66,17 +68,28 @@ impl Database {
             opened => opened,
         };
         let db = db.map_err(|cause| Error::new(ErrorKind::Io, format!("local state: {cause}")))?;
-        Ok(Arc::new(Self { db, turn: Arc::default(), directory }))
+        Ok(Arc::new(Self { db, turn: Arc::default(), damage: SetOnce::new(), directory }))
     }
 
     pub(super) fn failed(&self, cause: rocksdb::Error) -> Error {
         let damaged = self.directory.as_ref().filter(|_| is_damage(&cause));
-        let advice = match damaged.map(|it| File::create(it.database_path().join(DAMAGED_FILE))) {
-            Some(Ok(_)) => "; start the app again, and it rebuilds its state from the log",
-            Some(Err(_)) => "; delete it, and the app rebuilds it from the log",
-            None => "",
-        };
-        Error::new(ErrorKind::Io, format!("local state: {cause}{advice}"))
+        let error = |advice| Error::new(ErrorKind::Io, format!("local state: {cause}{advice}"));
+        match damaged.map(|it| File::create(it.database_path().join(DAMAGED_FILE))) {
+            Some(Ok(_)) => _ = self.damage.set(error("")),
+            Some(Err(_)) => return error("; delete it, and the app rebuilds it from the log"),
+            None => {}
+        }
+        error("")
+    }
+
+    /// Whether opening it again would rebuild it.
+    pub(crate) fn is_damaged(&self) -> bool {
+        self.damage.initialized()
+    }
+
+    /// Waits until it is found damaged, by whoever reads or writes it.
+    pub(crate) async fn damage(&self) -> Error {
+        self.damage.wait().await.clone()
     }
 
     pub(super) fn family(&self, family: &str) -> &ColumnFamily {

@@ -9,5 +9,5 @@ mod store;
 pub(crate) use cache::Cache;
 pub(crate) use database::Database;
 pub(crate) use directory::StateDirectory;
-pub(crate) use restore::{TOMBSTONE_RETENTION, restore};
+pub(crate) use restore::{Replay, TOMBSTONE_RETENTION};
 pub(crate) use store::{Change, Store};

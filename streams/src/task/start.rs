@@ -12,7 +12,6 @@ use millstream_protocol::TopicPartition;
 use super::input::OpenedInput;
 use super::{Task, TaskHost, TaskId};
 use crate::instance::{Shared, would_count_twice};
-use crate::state::{Store, restore};
 
 pub(crate) async fn start(shared: Arc<Shared>, id: TaskId) -> Result<Task, Error> {
     let section = &shared.plan.sections[id.section];
@@ -23,17 +22,11 @@ pub(crate) async fn start(shared: Arc<Shared>, id: TaskId) -> Result<Task, Error
     let partitions: Vec<_> = section.inputs.iter().map(|input| at(&input.topic)).collect();
     let committed = client.stable_committed_offsets(app, &partitions).await.map_err(from_client)?;
 
-    let mut stores = HashMap::new();
-    for planned in &section.stores {
-        let database = shared.database.clone().expect("an app with stores has a database");
-        let changelog_id = shared.topics.id(&planned.changelog);
-        let store = Store::new(database, &planned.name, at(&planned.changelog), changelog_id);
-        let restored = restore(&store, client, &shared.fetcher).await?;
-        shared.summary.lock().restored += restored;
+    let stores = shared.restore(id).await?;
+    for store in stores.values() {
         if committed.is_empty() && !store.is_empty()? {
             return Err(would_count_twice(app, &partitions[0]));
         }
-        stores.insert(planned.name.clone(), store);
     }
 
     let mut inputs = HashMap::new();
@@ -48,9 +41,12 @@ pub(crate) async fn start(shared: Arc<Shared>, id: TaskId) -> Result<Task, Error
         let Progress { watermarks, .. } =
             Progress::decode(metadata, shared.topics.senders(&input.topic))
                 .map_err(|cause| Error::new(ErrorKind::Codec, format!("{partition}: {cause}")))?;
+        let skips = shared.skips_in(&partition);
         let opened = OpenedInput {
             committed: committed.contains_key(&partition).then_some(position),
-            lane: Lane::new(&shared.fetcher, partition, position).with_watermarks(watermarks),
+            lane: Lane::new(&shared.fetcher, partition, position)
+                .skipping(skips)
+                .with_watermarks(watermarks),
             allows_dead_letters: !input.is_repartition,
         };
         inputs.insert(input.topic.clone(), opened);
