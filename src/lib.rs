@@ -21,6 +21,8 @@
 
 #[cfg(feature = "log")]
 pub mod client;
+#[cfg(feature = "log")]
+pub mod control;
 
 #[cfg(feature = "testkit")]
 pub use millstream_core::testkit;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use millstream_client::{Client, CommittedOffset, ErrorKind, GroupOffsets, OffsetSpec};
+use millstream_control::format::Progress;
 use millstream_log::{Log, Raw, Start, host};
 use millstream_protocol::{Offset, PartitionId, TopicPartition};
 use serde::Serialize;
@@ -15,8 +16,6 @@ use crate::position::{parse_start, read_options};
 use crate::signals::{Interrupt, unless_interrupted};
 
 const MAX_DESCRIBED_AT_ONCE: usize = 8;
-/// Starts the metadata of offsets that a stream app has committed together with its state.
-const APP_METADATA_PREFIX: &str = "millstream/";
 
 /// Show consumer groups with their members and lag, and move or delete them
 #[derive(clap::Args, Debug)]
@@ -242,9 +241,10 @@ impl Reset {
             return Err(Failure::Failed(problem));
         }
         let committed = client.committed_offsets(&group, None).await?;
-        if committed.values().any(|offset| offset.metadata.starts_with(APP_METADATA_PREFIX)) {
+        if committed.values().any(|offset| Progress::is_in(&offset.metadata)) {
             return Err(Failure::Failed(format!(
-                "group {group} is a stream app, whose state would no longer match its offsets"
+                "group {group} is a stream app, whose state would no longer match its offsets; \
+                 use `millstream app reset` or `millstream app rewind`"
             )));
         }
 

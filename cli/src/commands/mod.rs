@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod app;
 mod bench;
 mod cluster;
 mod completions;
@@ -18,6 +19,7 @@ pub(crate) enum Command {
     Consume(consume::Consume),
     Topic(topic::Topic),
     Group(group::Group),
+    App(app::App),
     Cluster(cluster::Cluster),
     Serve(serve::Serve),
     Bench(bench::Bench),
@@ -38,6 +40,7 @@ impl Command {
             Self::Consume(command) => command.run(interrupt).await,
             Self::Topic(command) => command.run(interrupt).await,
             Self::Group(command) => command.run(interrupt).await,
+            Self::App(command) => command.run(interrupt).await,
             Self::Cluster(command) => command.run(interrupt).await,
             Self::Serve(command) => command.run(interrupt).await,
             Self::Bench(command) => command.run(interrupt).await,

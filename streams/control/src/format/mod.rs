@@ -3,6 +3,7 @@
 mod manifest;
 mod notices;
 mod progress;
+pub(crate) mod savepoint;
 
 pub use manifest::{Input, Manifest, Section, Store};
 use millstream_core::BoxError;

@@ -26,6 +26,11 @@ impl Progress {
         metadata.starts_with(PREFIX)
     }
 
+    /// The metadata of an offset from which time starts afresh.
+    pub(crate) fn fresh_metadata() -> String {
+        Self { watermarks: vec![NO_TIME], is_busy: false }.encode()
+    }
+
     /// Writes each sender's watermark or, if they are too many, only the lowest. That is safe: the
     /// others merely count again from when they are next heard.
     pub fn encode(&self) -> String {
