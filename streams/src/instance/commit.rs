@@ -117,7 +117,8 @@ impl Committer {
         loop {
             let mut barriers = Vec::new();
             let mut patience = DRAIN_PATIENCE;
-            for (&id, task) in tasks.running.iter().filter(|(_, task)| task.is_draining()) {
+            // Borrowed mutably, since a task is not `Sync` and this future must be `Send`.
+            for (&id, task) in tasks.running.iter_mut().filter(|(_, task)| task.is_draining()) {
                 let barrier = task.barrier.expect("it is draining");
                 if task.host.is_blocked() {
                     let outputs =

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use millstream_client::{Client, Fetcher, FetcherConfig, GroupOffsets};
+use millstream_client::{Client, Fetcher, FetcherConfig, GroupOffsets, OffsetSpec};
 use millstream_control::board::Board;
 use millstream_control::format::{Manifest, RecordAt};
 use millstream_control::topics::{self, Stretch};
@@ -48,6 +48,10 @@ pub(super) async fn check(
     for input in plan.inputs() {
         if let Some(check) = &input.check {
             inspector.check_backlog(&input.topic, check).await?;
+        }
+        let was_table = last.inputs().any(|was| was.is_table && *was.topic == *input.topic);
+        if input.is_table && !input.is_repartition && !was_table && !last.sections.is_empty() {
+            inspector.check_unread(&input.topic).await?;
         }
     }
     for input in last.inputs().filter(|input| input.is_repartition) {
@@ -140,6 +144,23 @@ impl Inspector<'_> {
                     self.how_to_finish(),
                 )));
             }
+        }
+        Ok(())
+    }
+
+    /// A table that began where an earlier version stopped reading would lack rows.
+    async fn check_unread(&self, topic: &str) -> Result<(), Error> {
+        let partitions = topics::partitions(self.client, topic).await?;
+        let firsts = topics::offsets(self.client, &partitions, OffsetSpec::Earliest).await?;
+        if firsts
+            .iter()
+            .any(|(at, first)| self.committed.get(at).is_some_and(|it| it.offset > *first))
+        {
+            return Err(invalid(format!(
+                "{topic} now fills a table, but an earlier version has read past its beginning; \
+                 start afresh with `millstream app reset {} --to beginning`",
+                self.app
+            )));
         }
         Ok(())
     }

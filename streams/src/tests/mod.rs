@@ -1,6 +1,7 @@
 //! Whole apps, on an in-memory log.
 
 mod bad_input;
+mod control;
 mod fencing;
 mod instances;
 mod windows;

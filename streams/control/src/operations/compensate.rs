@@ -153,3 +153,69 @@ impl Comparison<'_> {
         writer.commit().await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use millstream_client::{FetcherConfig, NewTopic};
+    use millstream_log::Log;
+    use millstream_protocol::PartitionId;
+
+    use super::*;
+    use crate::AppControl;
+    use crate::board::Poster;
+    use crate::format::{Manifest, Section};
+
+    type Table = BTreeMap<u8, u8>;
+
+    /// Writes random changes to `table`, and to the topic that holds it.
+    async fn change(table: &mut Table, at: &TopicPartition, writer: &mut Writer, seed: u64) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        for _ in 0..300 {
+            let (key, value) =
+                (random.u8(..), Some([random.u8(..3)]).filter(|_| random.u8(..4) > 0));
+            match value {
+                Some([value]) => table.insert(key, value),
+                None => table.remove(&key),
+            };
+            let body = Body { value: value.as_ref().map(|it| &it[..]), ..Body::default() };
+            writer.write(at, Some(&[key]), body).await.unwrap();
+        }
+        writer.commit().await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_table_too_large_for_one_pass_is_restored_with_one_record_for_each_difference() {
+        let log = Log::in_memory().await.unwrap();
+        let app = AppControl::new(&log, "app");
+        let (client, at) = (app.client(), TopicPartition::new("table", PartitionId(0)));
+        let topic = NewTopic::new("table").partitions(1).config("cleanup.policy", "compact");
+        client.create_topic(topic).await.unwrap();
+        let sections = vec![Section { outputs: vec!["table".into()], ..Section::default() }];
+        let manifest = Manifest { sections, ..Manifest::default() };
+        Poster::open(client, "app").await.unwrap().post(&manifest).await.unwrap();
+
+        let (mut writer, mut then) = (Writer::open(client, "test").await.unwrap(), Table::new());
+        change(&mut then, &at, &mut writer, 1).await;
+        app.save("s").await.unwrap();
+        let mut now = then.clone();
+        change(&mut now, &at, &mut writer, 2).await;
+
+        let saved = Saved::open(&app, &app.read().await.unwrap().0, "s").await.unwrap();
+        let effect = restore_table(client, &saved, 0, Some(&mut writer), 4096).await.unwrap();
+        let rewritten =
+            then.iter().filter(|&(key, value)| now.get(key) != Some(value)).count() as u64;
+        let deleted = now.keys().filter(|key| !then.contains_key(key)).count() as u64;
+        assert_eq!(effect, OutputEffect::Restored { rewritten, deleted });
+
+        let ends = topics::offsets(client, std::slice::from_ref(&at), OffsetSpec::Latest).await;
+        let fetcher = client.fetcher(FetcherConfig::default());
+        let mut records = Stretch::new(&fetcher, &at, Offset(0)..ends.unwrap()[&at]);
+        let mut read = BTreeMap::new();
+        while let Some(record) = records.next().await.unwrap() {
+            read.insert(record.key.unwrap()[0], record.value.map(|value| value[0]));
+        }
+        assert_eq!(Table::from_iter(read.into_iter().filter_map(|(k, v)| Some((k, v?)))), then);
+    }
+}

@@ -99,6 +99,13 @@ async fn plan(
             }
         }
     }
+    // A version that reads these again finds no state from them.
+    let is_retired = |at: &&TopicPartition| {
+        manifest.inputs().all(|it| it.topic != *at.topic)
+            && manifest.repartitions().all(|it| *it != *at.topic)
+    };
+    let retired: Vec<_> = committed.keys().filter(is_retired).cloned().collect();
+    offsets.extend(topics::offsets(client, &retired, OffsetSpec::Earliest).await?);
     let replay = Replay {
         moves,
         restored_stores: Vec::new(),

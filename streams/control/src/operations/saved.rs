@@ -1,6 +1,6 @@
 //! Reads a savepoint.
 
-use millstream_client::{CommittedOffset, Fetcher, FetcherConfig, GroupOffsets};
+use millstream_client::{CommittedOffset, Fetcher, FetcherConfig, GroupOffsets, OffsetSpec};
 use millstream_core::{Error, ErrorKind};
 use millstream_protocol::{Offset, PartitionId, TopicPartition};
 
@@ -37,12 +37,12 @@ impl Saved {
         let found = topics::find(app.client(), &topic).await?;
         let partitions = found.filter(|found| found.id == contents.topic_id);
         let partitions: Vec<_> = partitions.iter().flat_map(|it| it.topic_partitions()).collect();
-        let kept = topics::readable(app.client(), &partitions).await?;
-        let is_whole = |(kept, end): (&std::ops::Range<Offset>, &Offset)| {
-            kept.start == Offset(0) && *end <= kept.end
-        };
-        if kept.len() < contents.ends.len() || !kept.values().zip(&contents.ends).all(is_whole) {
-            let problem = format!("the savepoint {name} is lost: {topic} was deleted or trimmed");
+        let ends = topics::offsets(app.client(), &partitions, OffsetSpec::Latest).await?;
+        if ends.len() < contents.ends.len()
+            || ends.values().zip(&contents.ends).any(|(now, then)| now < then)
+        {
+            let problem =
+                format!("the savepoint {name} is lost: {topic} was deleted or lost records");
             return Err(Error::new(ErrorKind::NotFound, problem));
         }
 
