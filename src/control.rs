@@ -14,6 +14,6 @@
 
 pub use millstream_control::{
     AppControl, AppDescription, AppState, FailureDescription, InputDescription,
-    InstanceDescription, Move, Output, OutputEffect, Replay, Reset, Rewind, SavepointDescription,
-    StandbyDescription, TaskDescription,
+    InstanceDescription, Move, Output, OutputEffect, Replay, Reset, RestoreDescription, Rewind,
+    SavepointDescription, StandbyDescription, TaskDescription,
 };

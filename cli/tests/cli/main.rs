@@ -1,5 +1,6 @@
 //! The `millstream` binary, run as its users run it.
 
+mod app;
 mod attach;
 mod bad_input;
 mod clusters;

@@ -90,10 +90,20 @@ pub struct TaskDescription {
     pub stores: Vec<String>,
     /// The other copies of its state.
     pub standbys: Vec<StandbyDescription>,
-    /// While it restores its state: the changelog offsets that it has read, and has to in all.
-    pub restoring: Option<(u64, u64)>,
+    /// How far it has come, while it restores its state.
+    pub restoring: Option<RestoreDescription>,
     /// Why it cannot go on for now.
     pub stall: Option<String>,
+}
+
+/// A task's way through its changelogs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RestoreDescription {
+    /// The offsets that it has read.
+    pub done: u64,
+    /// The offsets that it lacked when it began.
+    pub total: u64,
 }
 
 /// What a task has committed in one input.
@@ -146,4 +156,6 @@ pub struct FailureDescription {
     pub instance: String,
     /// Its text, which names the record if one caused it.
     pub message: String,
+    /// Whether a run has ended well since.
+    pub is_over: bool,
 }

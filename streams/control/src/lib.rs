@@ -15,7 +15,7 @@ pub mod topics;
 pub use app_control::AppControl;
 pub use description::{
     AppDescription, AppState, FailureDescription, InputDescription, InstanceDescription,
-    SavepointDescription, StandbyDescription, TaskDescription,
+    RestoreDescription, SavepointDescription, StandbyDescription, TaskDescription,
 };
 use millstream_core::{Error, ErrorKind};
 pub use replay::{Move, Output, OutputEffect, Replay, Reset, Rewind};

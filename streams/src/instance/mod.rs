@@ -13,6 +13,8 @@ mod shared;
 mod status;
 mod survey;
 mod tasks;
+#[cfg(test)]
+mod tests;
 mod topics;
 mod upgrade;
 

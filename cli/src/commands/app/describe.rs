@@ -1,7 +1,8 @@
 //! An app's description, in tables.
 
 use millstream_control::{
-    AppDescription, InputDescription, SavepointDescription, StandbyDescription, TaskDescription,
+    AppDescription, FailureDescription, InputDescription, RestoreDescription, SavepointDescription,
+    StandbyDescription, TaskDescription,
 };
 
 use crate::output::{Table, joined, printable};
@@ -51,7 +52,7 @@ fn tasks(app: &AppDescription) -> Table<8> {
     let mut table = Table::new(heading);
     for task in &app.tasks {
         let status = match (task.restoring, &task.stall, &task.owner) {
-            (Some((done, total)), ..) => {
+            (Some(RestoreDescription { done, total, .. }), ..) => {
                 format!("restoring {}%", done.saturating_mul(100) / total.max(1))
             }
             (_, Some(_), _) => "stalled".into(),
@@ -106,12 +107,9 @@ fn remarks(app: &AppDescription) -> Vec<String> {
             .filter_map(|it| Some(format!("Task {} is stalled: {}", name(it), it.stall.as_ref()?))),
     );
     remarks.extend(app.last_failure.iter().map(|failure| {
-        format!(
-            "Last failure, at {} on {}: {}",
-            failure.time,
-            short(&failure.instance),
-            failure.message
-        )
+        let FailureDescription { time, instance, message, is_over, .. } = failure;
+        let since = if *is_over { ", and it has run well since" } else { "" };
+        format!("Last failure, at {time} on {}{since}: {message}", short(instance))
     }));
     remarks.extend(app.skips.iter().map(|record| format!("To be skipped: {record}")));
     remarks

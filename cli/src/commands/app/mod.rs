@@ -3,7 +3,7 @@
 mod describe;
 mod replay;
 
-use millstream_control::{AppControl, AppDescription, AppState, Reset, Rewind};
+use millstream_control::{AppControl, AppDescription, Reset, Rewind};
 use millstream_core::Origin;
 use millstream_log::{Log, Start};
 
@@ -147,11 +147,8 @@ impl Action {
                 let record = record
                     .map(|(topic, (partition, offset))| Origin::new(topic, partition, offset));
                 let record = control(&app).skip(record).await?;
-                let when = match control(&app).describe().await?.state {
-                    AppState::Running | AppState::Stalled => "now skips",
-                    _ => "will, when it next runs, skip",
-                };
-                note(format_args!("The app {app} {when} {}", printable(&record.to_string())));
+                let record = printable(&record.to_string()).into_owned();
+                note(format_args!("The app {app} skips {record}, now or when it next runs"));
                 Ok(())
             }
             Self::DeleteSavepoint { app, name } => {

@@ -13,7 +13,8 @@ use crate::format::{Failure, Manifest, Operation, Progress, Section, Skip, Statu
 use crate::topics::{self, Offsets, unless_missing};
 use crate::{
     AppControl, AppDescription, AppState, FailureDescription, InputDescription,
-    InstanceDescription, SavepointDescription, StandbyDescription, TaskDescription,
+    InstanceDescription, RestoreDescription, SavepointDescription, StandbyDescription,
+    TaskDescription,
 };
 
 pub(super) struct Instance {
@@ -74,10 +75,8 @@ pub(crate) async fn run(app: &AppControl) -> Result<AppDescription, Error> {
         tasks,
         savepoints,
         skips: board.all()?.into_values().map(|Skip { record }| record.to_string()).collect(),
-        last_failure: failure.map(|Failure { time, instance, message, .. }| FailureDescription {
-            time,
-            instance: instance.to_string(),
-            message,
+        last_failure: failure.map(|Failure { time, instance, message, is_over, .. }| {
+            FailureDescription { time, instance: instance.to_string(), message, is_over }
         }),
         operation: operation.map(|operation| operation.command),
         mermaid: manifest.mermaid,
@@ -110,7 +109,7 @@ fn describe_task(
         inputs: partitions.iter().map(|at| positions.describe(at)).collect::<Result<_, _>>()?,
         stores: section.stores.iter().map(|store| store.name.clone()).collect(),
         standbys: instances.iter().filter(|it| !owns(it)).filter_map(standby).collect(),
-        restoring: restoring.map(|restoring| (restoring.done, restoring.total)),
+        restoring: restoring.map(|it| RestoreDescription { done: it.done, total: it.total }),
         stall: stall.map(|stall| stall.cause.clone()),
     })
 }

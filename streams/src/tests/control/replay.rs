@@ -8,6 +8,7 @@ use millstream_control::board::Poster;
 use millstream_control::format::Pause;
 use millstream_control::{OutputEffect, Reset, Rewind};
 use millstream_log::{Cursor, Text};
+use millstream_protocol::{Offset, PartitionId, TopicPartition};
 
 use super::*;
 
@@ -307,13 +308,8 @@ async fn what_cannot_be_done_is_refused_with_advice_and_changes_nothing() {
 
     shop.log.add_partitions("shop.totals", 3).await.unwrap();
     assert_says(control.rewind(Rewind::to("good")).await, "leave it as it is with --keep-outputs");
-    let first =
-        millstream_protocol::TopicPartition::new("shop.sales", millstream_protocol::PartitionId(0));
-    shop.log
-        .client()
-        .delete_records([(first, millstream_protocol::Offset(400))].into())
-        .await
-        .unwrap();
+    let first = TopicPartition::new("shop.sales", PartitionId(0));
+    shop.log.client().delete_records([(first, Offset(400))].into()).await.unwrap();
     assert_says(control.rewind(Rewind::to("good")).await, "which now begins at 400");
     shop.log.delete_topic("shop-savepoint-good").await.unwrap();
     assert_says(control.rewind(Rewind::to("good")).await, "the savepoint good is lost");

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use millstream_client::{ProducerConfig, ProducerRecord};
 use millstream_control::group::CAUGHT_UP_RECORDS;
+use millstream_control::{RestoreDescription, TaskDescription};
 use rocksdb::{DB, IteratorMode, Options};
 
 use super::*;
 
-fn stateful(app: &AppDescription) -> impl Iterator<Item = &millstream_control::TaskDescription> {
+fn stateful(app: &AppDescription) -> impl Iterator<Item = &TaskDescription> {
     app.tasks.iter().filter(|task| !task.stores.is_empty())
 }
 
@@ -56,6 +58,27 @@ async fn a_task_with_much_state_moves_only_after_its_destination_has_warmed_up()
     assert!(restored < CAUGHT_UP_RECORDS, "it restored {restored} while its task waited");
     first.stop().await;
     assert!(shop.table().await == totals_of(&all));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_restore_shows_how_far_it_has_come() {
+    let shop = Shop::new(1).await;
+    shop.sell(&sales(0..100, 100)).await;
+    shop.run_to_end(&shop.app()).await;
+    // A restore waits for the outcome of a transaction that is open at its changelog's end.
+    let config = ProducerConfig::default().transactional_id("undecided");
+    let producer = shop.log.client().producer(config).await.unwrap();
+    producer.begin().unwrap();
+    let record = ProducerRecord::to("shop-sold-changelog").key("k");
+    producer.send(record).await.unwrap().await.unwrap();
+
+    let elsewhere = tempfile::tempdir().unwrap();
+    let instance = shop.start(shop.app().state_directory(elsewhere.path()));
+    let is_nearly_done = |it: RestoreDescription| it.done >= 100 && it.done + 1 == it.total;
+    shop.wait_for(|app| app.tasks[1].restoring.is_some_and(is_nearly_done)).await;
+    producer.abort().await.unwrap();
+    shop.wait_for(|app| app.tasks[1].restoring.is_none()).await;
+    assert!(instance.stop().await.restored >= 100);
 }
 
 #[tokio::test(flavor = "multi_thread")]

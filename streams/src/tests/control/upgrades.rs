@@ -1,6 +1,7 @@
 //! New versions of an app that has state.
 
 use millstream_control::Reset;
+use millstream_log::{NewRecord, Text};
 
 use super::*;
 
@@ -63,6 +64,18 @@ async fn a_backlog_that_a_version_would_lose_is_refused() {
     for left_behind in ["shop-by-item-repartition", "shop-sold-changelog"] {
         assert!(deleted.iter().any(|topic| topic == left_behind), "{deleted:?}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_app_that_a_newer_millstream_has_run_is_refused() {
+    let shop = Shop::new(1).await;
+    shop.run_to_end(&shop.app()).await;
+    let manifest = NewRecord::new("manifest".to_owned(), r#"{"version":2}"#.to_owned());
+    let control_topic = shop.log.topic("shop-millstream-app", Text).keys(Text);
+    Source::single(manifest).run_with(control_topic.sink()).await.unwrap();
+    let saying = "its manifest record has format version 2, which needs a newer Millstream";
+    refused(&shop, &shop.app(), saying).await;
+    assert_says(shop.control.reset(Reset::to(Start::End)).await, saying);
 }
 
 #[tokio::test(flavor = "multi_thread")]
