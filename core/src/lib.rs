@@ -21,7 +21,7 @@ pub use bridges::{Offer, SinkInput, SourceQueue, SourceStream};
 pub use custom::{BarrierRule, CustomStage, Emitter};
 pub use error::{BoxError, Error, ErrorKind, Origin};
 pub use io::{LengthField, Truncated};
-pub use operators::{Backoff, KillSwitch, Overflow, Termination, Throttle};
+pub use operators::{Backoff, KillSwitch, Overflow, Rejected, Termination, Throttle};
 pub use runtime::{Hold, Running, Supervision};
 
 /// What Millstream's other crates need to add stages and to run graphs on their own terms.
@@ -29,13 +29,14 @@ pub use runtime::{Hold, Running, Supervision};
 #[doc(hidden)]
 pub mod host {
     pub use crate::blueprint::{
-        Chain, Fragment, Graph, Node, Placed, Port, TimeEffect, pipeline_graph, sink_from_node,
+        Chain, Fragment, Graph, Node, Placed, Port, TimeEffect, mermaid_text, pipeline_graph, sink_from_node,
         source_from_node, source_with_handle,
     };
     pub use crate::bridges::polled_node;
+    pub use crate::operators::routes::partition;
     pub use crate::runtime::{
-        Barrier, BarrierInjector, Barriers, Build, Committer, Cx, Event, Guard, Hosts, InputId,
-        NO_TIME, Run, Stage, Stamp, Upstream, start_hosted,
+        Barrier, BarrierInjector, Barriers, Build, Committer, Cx, Event, Fields, Guard, Hosts, InputId, Keeper,
+        NO_TIME, Run, Stage, Stamp, Supervised, Supervisor, Timer, Upstream, start_hosted,
     };
 }
 

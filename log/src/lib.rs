@@ -17,6 +17,7 @@ mod record;
 pub mod serving;
 mod timestamp;
 mod topic;
+mod update;
 mod write;
 
 pub use admin::{ConfigChange, NewTopic, PartitionDescription, TopicDescription};
@@ -28,4 +29,5 @@ pub use read::{ReadOptions, Start, Until};
 pub use record::{Header, Keyed, NewRecord, Record};
 pub use timestamp::Timestamp;
 pub use topic::Topic;
+pub use update::Update;
 pub use write::Appended;

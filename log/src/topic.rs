@@ -1,5 +1,6 @@
 //! A topic with types, as sources and sinks.
 
+use std::any::{Any, TypeId};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,13 +9,15 @@ use millstream_core::host::source_from_node;
 use millstream_core::{Error, Flow, Sink, Source};
 
 use crate::codec::Unused;
-use crate::read::{KeyedValues, Selector, TopicInput, Values, WholeRecords};
+use crate::read::{Decoder, KeyedValues, Selector, TimeRules, TopicInput, Updates, Values, WholeRecords};
 use crate::timestamp::millis;
 use crate::write::{self, Appended, Partitioner};
-use crate::{Codec, Cursor, Keyed, Log, NewRecord, ReadOptions, Record, Timestamp};
+use crate::{Codec, Cursor, Keyed, Log, NewRecord, ReadOptions, Record, Timestamp, Update};
 
 /// How often running sources and sinks look for new partitions and topics.
 pub(crate) const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
+
+const NO_KEYS: &str = "give the topic a codec for its `keys`";
 
 type TimeOf<V> = dyn Fn(&V) -> Timestamp + Send + Sync;
 
@@ -23,9 +26,10 @@ pub(crate) struct Format<K, V> {
     pub(crate) key: Arc<dyn Codec<K>>,
     /// Without a key codec, keys are neither read nor written.
     pub(crate) has_keys: bool,
+    key_codec_name: &'static str,
     pub(crate) value: Arc<dyn Codec<V>>,
     pub(crate) time_of: Option<Arc<TimeOf<V>>>,
-    pub(crate) disorder_ms: i64,
+    pub(crate) time: TimeRules,
     pub(crate) partitioner: Partitioner<K, V>,
 }
 
@@ -39,6 +43,43 @@ impl<K, V> Clone for Format<K, V> {
             ..*self
         }
     }
+}
+
+/// How a topic's keys become the bytes that choose their partition.
+#[derive(Clone)]
+pub struct KeyFormat {
+    /// The codec's type, without its path.
+    pub name: &'static str,
+    /// The keys' type.
+    pub key_type: TypeId,
+    codec: Arc<dyn Any + Send + Sync>,
+}
+
+impl KeyFormat {
+    /// The codec, if its keys are of the type `K`.
+    pub fn codec<K: 'static>(&self) -> Option<Arc<dyn Codec<K>>> {
+        self.codec.downcast_ref().cloned()
+    }
+}
+
+/// What it takes to look rows up in a copy of a topic's bytes.
+pub struct TableFormat<K, V> {
+    /// The topic.
+    pub name: Arc<str>,
+    /// The codec of its keys.
+    pub key: Arc<dyn Codec<K>>,
+    /// The codec of its values.
+    pub value: Arc<dyn Codec<V>>,
+    /// Whether it is one topic, with a codec for its keys.
+    pub is_table: bool,
+}
+
+/// The format of `topic`.
+pub fn table_format<K, V>(topic: &Topic<K, V>) -> TableFormat<K, V> {
+    let Topic { selector, format, .. } = topic;
+    let (key, value) = (format.key.clone(), format.value.clone());
+    let is_table = format.has_keys && !selector.is_pattern();
+    TableFormat { name: selector.text().clone(), key, value, is_table }
 }
 
 /// A topic of a [`Log`], with keys of type `K` and values of type `V`.
@@ -72,7 +113,7 @@ impl Log {
 
     /// Every topic whose name matches `pattern`, to read as one. `*` stands for any text and `?`
     /// for one character. Topics created later are picked up within seconds, and deleted ones are
-    /// dropped. It cannot be written to.
+    /// dropped. Only [`routed_sink`](Topic::routed_sink) writes to it.
     pub fn topics_matching<V>(&self, pattern: &str, codec: impl Codec<V>) -> Topic<(), V> {
         self.select(Selector::Pattern(pattern.into()), codec)
     }
@@ -83,7 +124,8 @@ impl Log {
             has_keys: false,
             value: Arc::new(codec),
             time_of: None,
-            disorder_ms: 0,
+            time: TimeRules::default(),
+            key_codec_name: "",
             partitioner: Partitioner::KeyHash,
         };
         Topic { log: self.clone(), selector, format }
@@ -93,9 +135,10 @@ impl Log {
 impl<V: 'static> Topic<(), V> {
     /// Reads and writes keys with `codec`.
     pub fn keys<K>(self, codec: impl Codec<K>) -> Topic<K, V> {
-        let Format { value, time_of, disorder_ms, partitioner, .. } = self.format;
+        let Format { value, time_of, time, partitioner, .. } = self.format;
+        let key_codec_name = std::any::type_name_of_val(&codec);
         let (key, partitioner) = (Arc::new(codec), partitioner.for_keys());
-        let format = Format { key, has_keys: true, value, time_of, disorder_ms, partitioner };
+        let format = Format { key, has_keys: true, key_codec_name, value, time_of, time, partitioner };
         Topic { log: self.log, selector: self.selector, format }
     }
 }
@@ -124,7 +167,23 @@ impl<K: Send + 'static, V: Send + 'static> Topic<K, V> {
     /// are the event times. The default is none.
     #[must_use]
     pub fn disorder(mut self, disorder: Duration) -> Self {
-        self.format.disorder_ms = millis(disorder);
+        self.format.time.disorder = millis(disorder);
+        self
+    }
+
+    /// How far ahead of this machine's clock an event time may be and still move the watermark;
+    /// an hour by default. A record beyond it is processed, and a warning is logged.
+    #[must_use]
+    pub fn max_ahead(mut self, limit: Duration) -> Self {
+        self.format.time.max_ahead = millis(limit);
+        self
+    }
+
+    /// How far one record may move its partition's watermark; a day by default. A longer leap
+    /// counts only once the next record leaps too, so one wrong time cannot make the rest late.
+    #[must_use]
+    pub fn max_leap(mut self, limit: Duration) -> Self {
+        self.format.time.max_leap = millis(limit);
         self
     }
 
@@ -157,14 +216,14 @@ impl<K: Send + 'static, V: Send + 'static> Topic<K, V> {
     /// - **Barrier:** injects them.
     pub fn records(&self, options: impl Into<ReadOptions>) -> Source<Record<K, V>> {
         let (format, is_pattern) = (self.format.clone(), self.selector.is_pattern());
-        let decoder = move || WholeRecords::new(format.clone(), is_pattern);
+        let decoder = move || WholeRecords::new(Decoder::new(&format), is_pattern);
         source_from_node(self.input(options).into_node("records", decoder))
     }
 
     /// Like [`records`](Self::records), but emits only the values, and skips tombstones.
     pub fn values(&self, options: impl Into<ReadOptions>) -> Source<V> {
         let format = self.format.clone();
-        let decoder = move || Values(format.clone());
+        let decoder = move || Values(Decoder::new(&format));
         source_from_node(self.input(options).into_node("values", decoder))
     }
 
@@ -172,11 +231,24 @@ impl<K: Send + 'static, V: Send + 'static> Topic<K, V> {
     /// by. That spares a `key_by`. It skips records that have no key.
     pub fn keyed(&self, options: impl Into<ReadOptions>) -> Source<Keyed<K, V>> {
         let format = self.format.clone();
-        let decoder = move || KeyedValues(format.clone());
-        let node = self.input(options).into_node("keyed", decoder);
-        source_from_node(
-            node.require(self.format.has_keys, "give the topic a codec for its `keys`"),
-        )
+        let decoder = move || KeyedValues(Decoder::new(&format));
+        let input = self.input(options).keyed_by(self.key_format(), false);
+        source_from_node(input.into_node("keyed", decoder).require(self.format.has_keys, NO_KEYS))
+    }
+
+    /// Reads the topic as a table: like [`keyed`](Self::keyed), but a tombstone deletes its key's
+    /// row. A table is whole only if it is read from the beginning.
+    pub fn table(&self, options: impl Into<ReadOptions>) -> Source<Update<K, V>> {
+        let format = self.format.clone();
+        let decoder = move || Updates(Decoder::new(&format));
+        let input = self.input(options).keyed_by(self.key_format(), true);
+        source_from_node(input.into_node("table", decoder).require(self.format.has_keys, NO_KEYS))
+    }
+
+    fn key_format(&self) -> KeyFormat {
+        let path = self.format.key_codec_name.split('<').next().unwrap_or_default();
+        let name = path.rsplit("::").next().unwrap_or_default();
+        KeyFormat { name, key_type: TypeId::of::<K>(), codec: Arc::new(self.format.key.clone()) }
     }
 
     /// Emits each partition's number with a source of its [`records`](Self::records), to process
@@ -230,6 +302,29 @@ impl<K: Send + 'static, V: Send + 'static> Topic<K, V> {
     /// Like [`sink`](Self::sink), for values without keys.
     pub fn value_sink(&self) -> Sink<V> {
         write::sink("value_sink", &self.log, &self.selector, self.format.clone(), NewRecord::value)
+    }
+
+    /// Like [`sink`](Self::sink), for [`topics_matching`](Log::topics_matching) a pattern: each
+    /// record goes to the topic that `route` names, which must match it. One run can write to
+    /// 1,000 topics.
+    ///
+    /// ```
+    /// # use {millstream_core::*, millstream_log::*};
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// let log = Log::in_memory().await?;
+    /// let by_country = log.topics_matching("orders-*", Json).keys(Text);
+    /// let sink = by_country.routed_sink(|(country, _): &(String, u32)| format!("orders-{country}"));
+    /// Source::from_iter([("de".to_owned(), 7), ("fr".to_owned(), 8)]).run_with(sink).await?;
+    ///
+    /// let french = log.topic::<u32>("orders-fr", Json).values(Start::Beginning.until(Until::End));
+    /// assert_eq!(french.run_with(Sink::collect()).await?, [8]);
+    /// # Ok(()) }
+    /// ```
+    pub fn routed_sink<T: Into<NewRecord<K, V>> + Send + 'static>(
+        &self,
+        route: impl Fn(&T) -> String + Send + Sync + 'static,
+    ) -> Sink<T> {
+        write::routed_sink(&self.log, self.selector.text(), self.format.clone(), route)
     }
 
     /// Like [`sink`](Self::sink), but emits where each record went, in input order, once the log

@@ -3,17 +3,23 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use millstream_core::host::{Graph, pipeline_graph};
 use millstream_core::{Error, Pipeline};
 use millstream_log::Log;
 
+use crate::Stores;
+use crate::engine::Clock;
 use crate::instance::{self, Ending};
 use crate::plan::{Plan, invalid};
 
 /// Below this, RocksDB and the caches would do little but flush.
 const MIN_MEMORY_BUDGET_BYTES: usize = 1 << 20;
+
+/// An idle input commits once in each timeout.
+const MIN_IDLE_TIMEOUT: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -23,6 +29,15 @@ pub(crate) struct Settings {
     pub(crate) commit_interval: Duration,
     pub(crate) session_timeout: Duration,
     pub(crate) memory_budget_bytes: usize,
+    pub(crate) idle_after: Option<Duration>,
+    pub(crate) advances_when_idle: bool,
+    pub(crate) is_at_least_once: bool,
+    /// Whether time ends where the inputs do.
+    pub(crate) is_draining: bool,
+    pub(crate) clock: Clock,
+    /// Under a test driver, the least that every input's watermark is.
+    pub(crate) driven_watermark: Option<Arc<AtomicI64>>,
+    pub(crate) stores: Stores,
     pub(crate) standbys: u32,
     pub(crate) address: Option<String>,
     /// What the instance must be its group's only member for, such as `a drain`.
@@ -54,7 +69,6 @@ pub(crate) struct Settings {
 /// assert_eq!(all.run_with(Sink::collect()).await?, [1, 4, 9]);
 /// # Ok(()) }
 /// ```
-#[derive(Clone)]
 pub struct App {
     pub(crate) settings: Settings,
     pipelines: Vec<Graph>,
@@ -71,6 +85,13 @@ impl App {
             commit_interval: Duration::from_millis(100),
             session_timeout: Duration::from_secs(10),
             memory_budget_bytes: 128 << 20,
+            idle_after: None,
+            advances_when_idle: false,
+            is_at_least_once: false,
+            is_draining: false,
+            clock: Clock::System,
+            driven_watermark: None,
+            stores: Stores::default(),
             standbys: 0,
             address: None,
             alone_for: None,
@@ -87,7 +108,8 @@ impl App {
     }
 
     /// Sends input records that do not decode to this topic, in the same transaction, instead of
-    /// stopping. They keep their bytes, and gain headers with their origin and the cause.
+    /// stopping. They keep their bytes, and gain headers with their origin and the cause. So do the
+    /// records of elements that fail in a stage with `Supervision::DeadLetter`.
     pub fn dead_letters(&mut self, topic: &str) -> &mut Self {
         self.settings.dead_letters = Some(topic.into());
         self
@@ -115,9 +137,31 @@ impl App {
         self
     }
 
-    /// The memory for all of an instance's state, caches and RocksDB together; 128 MiB by default.
+    /// The memory for an instance's RocksDB, caches and buffers together; 128 MiB by default.
     pub fn memory_budget(&mut self, bytes: usize) -> &mut Self {
         self.settings.memory_budget_bytes = bytes;
+        self
+    }
+
+    /// Stops an input partition from holding the watermark back once it has been read to its end
+    /// and has stayed quiet for this long. By default none ever does, and none does in a run that
+    /// ends by itself. What it brings afterwards may be late, and a replay may then differ.
+    pub fn idle_after(&mut self, timeout: Duration) -> &mut Self {
+        self.settings.idle_after = Some(timeout);
+        self
+    }
+
+    /// Lets the watermark of an [idle](Self::idle_after) partition go on with the clock, so that
+    /// windows close even when every input is quiet.
+    pub fn advance_when_idle(&mut self) -> &mut Self {
+        self.settings.advances_when_idle = true;
+        self
+    }
+
+    /// Writes the outputs as they are made, outside the transactions. Readers see them sooner, and
+    /// after a crash see some twice. State and offsets are still committed together.
+    pub fn at_least_once(&mut self) -> &mut Self {
+        self.settings.is_at_least_once = true;
         self
     }
 
@@ -135,6 +179,19 @@ impl App {
         self
     }
 
+    /// Reads its state while it runs. A clone of the app is another instance, with its own.
+    pub fn stores(&self) -> Stores {
+        self.settings.stores.clone()
+    }
+
+    /// Its sections, operators, state and topics as a Mermaid flowchart.
+    ///
+    /// # Errors
+    /// If it could not run, whatever the log held.
+    pub fn to_mermaid(&self) -> Result<String, Error> {
+        Ok(self.plan()?.to_mermaid())
+    }
+
     /// Runs until it fails. Dropping the future stops it as a crash would, which is safe.
     pub async fn run(&self, log: &Log) -> Result<Summary, Error> {
         self.run_until(log, std::future::pending::<()>()).await
@@ -147,21 +204,48 @@ impl App {
         log: &Log,
         shutdown: impl Future + Send,
     ) -> Result<Summary, Error> {
-        self.start(log, Ending::Signal(Box::pin(async { drop(shutdown.await) }))).await
+        let ending = Ending::Signal(Box::pin(async { drop(shutdown.await) }));
+        instance::run(log, self.plan()?, self.settings.clone(), ending).await
     }
 
     /// Runs until everything now in the input topics has been processed and committed, here or by
     /// another instance. Open windows stay open, so the next run carries on from there.
     pub async fn run_to_end(&self, log: &Log) -> Result<Summary, Error> {
-        self.start(log, Ending::CurrentEnd).await
+        let settings = Settings { idle_after: None, ..self.settings.clone() };
+        instance::run(log, self.plan()?, settings, Ending::CurrentEnd).await
     }
 
-    async fn start(&self, log: &Log, ending: Ending<'_>) -> Result<Summary, Error> {
-        if self.settings.memory_budget_bytes < MIN_MEMORY_BUDGET_BYTES {
-            return Err(invalid("the memory budget is in bytes, and must be 1 MiB or more"));
-        }
-        let plan = Plan::new(&self.settings.name, &self.pipelines)?;
-        instance::run(log, plan, self.settings.clone(), ending).await
+    /// Like [`run_to_end`](Self::run_to_end), and then ends time: every window closes, every timer
+    /// of event time fires, and joins give up waiting. No other instance may be running.
+    ///
+    /// It is for inputs that are complete. Whatever comes afterwards is late for every window,
+    /// until the app is reset or rewound.
+    pub async fn drain(&self, log: &Log) -> Result<Summary, Error> {
+        let (is_draining, alone_for) = (true, Some("a drain"));
+        let settings = Settings { is_draining, alone_for, idle_after: None, ..self.settings.clone() };
+        instance::run(log, self.plan()?, settings, Ending::CurrentEnd).await
+    }
+
+    pub(crate) fn plan(&self) -> Result<Plan, Error> {
+        let (plan, settings) = (Plan::new(&self.settings.name, &self.pipelines)?, &self.settings);
+        Err(invalid(if settings.memory_budget_bytes < MIN_MEMORY_BUDGET_BYTES {
+            "the memory budget is in bytes, and must be 1 MiB or more"
+        } else if plan.has_dead_letters && settings.dead_letters.is_none() {
+            "`Supervision::DeadLetter` needs a topic; name one with `App::dead_letters`"
+        } else if settings.idle_after.is_some_and(|timeout| timeout < MIN_IDLE_TIMEOUT) {
+            "`idle_after` must be 10 ms or more"
+        } else if settings.advances_when_idle && settings.idle_after.is_none() {
+            "`advance_when_idle` needs `idle_after`, to say when an input is idle"
+        } else {
+            return Ok(plan);
+        }))
+    }
+}
+
+impl Clone for App {
+    fn clone(&self) -> Self {
+        let settings = Settings { stores: Stores::default(), ..self.settings.clone() };
+        Self { settings, pipelines: self.pipelines.clone() }
     }
 }
 
@@ -177,7 +261,7 @@ impl fmt::Debug for App {
 pub struct Summary {
     /// Transactions committed.
     pub commits: u64,
-    /// Elements left out of a window because it had closed.
+    /// Elements that came too late for a window or a join.
     pub late: u64,
     /// Records sent to the dead-letter topic.
     pub dead_letters: u64,

@@ -3,15 +3,25 @@
 //! This crate is internal to Millstream: depend on `millstream` instead.
 
 mod app;
+mod driver;
+mod engine;
 mod format;
 mod instance;
 mod operators;
 mod plan;
 mod state;
+mod stores;
 mod task;
 
 pub use app::{App, Summary};
-pub use operators::{Key, KeyedOperators, Stored, Tumbling, Windowed, WindowedStream, Windows};
+pub use driver::TestDriver;
+pub use operators::{
+    FixedWindows, ForeignJoin, GlobalJoin, Hopping, Key, KeyContext, KeyState, KeyedOperators,
+    ListState, MapState, Regrouped, Session, Sliding, States, Stored, StreamJoin, StreamOperators,
+    TableJoin, TableLookup, TableOperators, Timer, Tumbling, ValueState, Windowed, WindowedStream,
+    Windows,
+};
+pub use stores::{Instance, Stores};
 
 #[cfg(test)]
 mod tests;

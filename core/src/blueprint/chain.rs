@@ -21,13 +21,21 @@ impl Fragment {
     }
 
     /// Attaches a node whose inputs are the outlet and then `sources`.
-    pub(crate) fn join(&mut self, sources: impl IntoIterator<Item = Fragment>, node: Node) {
+    pub fn join(&mut self, sources: impl IntoIterator<Item = Fragment>, node: Node) {
         let mut inputs = vec![self.outlet];
         for source in sources {
             let base = self.graph.append(source.graph, Port::Inlet);
             inputs.push(source.outlet.moved(base, Port::Inlet));
         }
         self.outlet = Port::of(self.graph.push(node, inputs));
+    }
+
+    /// The index of the last operator that the user wrote, if there is one.
+    pub fn last_operator(&self) -> Option<usize> {
+        match self.graph.listed_feeder(self.outlet) {
+            Port::Output { node, .. } => Some(node),
+            Port::Inlet => None,
+        }
     }
 
     /// Attaches a flow, giving the index of its first node.

@@ -74,7 +74,8 @@ impl Placed {
         self.name.as_deref().map_or_else(Span::none, span)
     }
 
-    pub(crate) fn supervision(&self) -> Supervision {
+    /// What it does with a failed element.
+    pub fn supervision(&self) -> Supervision {
         self.supervision.unwrap_or_default()
     }
 
@@ -122,6 +123,12 @@ impl Graph {
     pub(crate) fn rename_last(&mut self, operator: &'static str) {
         let last = self.nodes.last_mut().and_then(|placed| Arc::get_mut(&mut placed.node));
         last.expect("a node just added is not shared").operator = operator;
+    }
+
+    /// Replaces the node at `index` with what `change` makes of it.
+    pub fn change(&mut self, index: usize, change: impl FnOnce(Node) -> Node) {
+        let node = &mut self.nodes[index].node;
+        *node = Arc::new(change(Node::clone(node)));
     }
 
     pub(crate) fn name_unnamed(&mut self, name: &str) {
@@ -193,7 +200,7 @@ impl Graph {
     }
 
     /// The nodes without an input whose elements can get to `node`.
-    pub(crate) fn sources_of(&self, node: usize) -> impl Iterator<Item = usize> {
+    pub fn sources_of(&self, node: usize) -> impl Iterator<Item = usize> {
         let mut leads_there = vec![false; self.nodes.len() + 1];
         leads_there[node] = true;
         (0..=node).rev().filter(move |&node| {
@@ -220,14 +227,14 @@ impl Graph {
         groups
     }
 
-    /// Replaces each node for which `halves` gives a sink and a source with those two, and
+    /// Replaces each node for whose index `halves` gives a sink and a source with those two, and
     /// returns the closed graphs that this leaves, in the order of their first nodes.
-    pub fn cut(&self, mut halves: impl FnMut(&Node) -> Option<(Node, Node)>) -> Vec<Graph> {
+    pub fn cut(&self, mut halves: impl FnMut(usize) -> Option<(Node, Node)>) -> Vec<Graph> {
         let mut whole = Graph::default();
         let mut moved_to = Vec::with_capacity(self.nodes.len());
-        for placed in &self.nodes {
+        for (index, placed) in self.nodes.iter().enumerate() {
             let mut placed = placed.renumbered(&moved_to);
-            if let Some((sink, source)) = halves(&placed.node) {
+            if let Some((sink, source)) = halves(index) {
                 let inputs = std::mem::take(&mut placed.inputs);
                 whole.nodes.push(Placed { node: Arc::new(sink), inputs, ..placed.clone() });
                 placed.node = Arc::new(source);

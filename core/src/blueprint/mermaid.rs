@@ -1,6 +1,13 @@
 //! Blueprints as Mermaid flowcharts.
 
-use super::{Flow, Graph, Pipeline, Port, Sink, Source};
+use super::{Flow, Graph, Pipeline, Placed, Port, Sink, Source};
+
+impl Placed {
+    /// Whether diagrams show it.
+    pub fn is_drawn(&self) -> bool {
+        self.node().is_listed || self.inputs().is_empty()
+    }
+}
 
 impl Graph {
     /// A Mermaid flowchart of the graph, which leads to an open end if there is an `outlet`.
@@ -18,7 +25,7 @@ impl Graph {
             edges += &format!("    {from} --> {to}\n");
         };
         for (index, placed) in self.nodes().iter().enumerate() {
-            if placed.node().is_listed || placed.inputs().is_empty() {
+            if placed.is_drawn() {
                 nodes += &format!("    n{index}[\"{}\"]\n", as_text(&placed.label()));
                 placed.inputs().iter().for_each(|&port| connect(port, &format!("n{index}")));
             }
@@ -31,7 +38,8 @@ impl Graph {
         format!("flowchart LR\n{inlet}{nodes}{edges}")
     }
 
-    fn listed_feeder(&self, mut port: Port) -> Port {
+    /// The port behind `port`, past the nodes that diagrams leave out.
+    pub fn listed_feeder(&self, mut port: Port) -> Port {
         while let Port::Output { node, .. } = port
             && let [input] = self.nodes()[node].inputs()
             && !self.nodes()[node].node().is_listed
@@ -43,7 +51,7 @@ impl Graph {
 }
 
 /// Writes whatever Mermaid could take for syntax or markup as a character code.
-fn as_text(label: &str) -> String {
+pub fn as_text(label: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || " _-.()".contains(c);
     label.chars().map(|c| if is_plain(c) { c.into() } else { format!("#{};", c as u32) }).collect()
 }

@@ -19,6 +19,7 @@ pub use chain::{Chain, Fragment};
 pub(crate) use extract::{Extract, Slot};
 pub use flow::Flow;
 pub use graph::{Graph, Placed, Port};
+pub use mermaid::as_text as mermaid_text;
 pub use node::{Node, TimeEffect};
 pub(crate) use once::Once;
 pub(crate) use owners::Owner;

@@ -3,7 +3,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use crate::runtime::{Build, Guard, Stage, Upstream};
+use crate::custom::STATE_IS_LOST;
+use crate::runtime::{Build, Guard, Keeper, MakeKeeper, Stage, Upstream};
 use crate::{Error, ErrorKind};
 
 type Factory = dyn Fn(&mut Build<'_>) -> Result<(), Error> + Send + Sync;
@@ -20,9 +21,11 @@ pub enum TimeEffect {
 }
 
 /// One operator: facts that can be checked before it runs, and a factory for its stage.
+#[derive(Clone)]
 pub struct Node {
     pub(super) operator: &'static str,
-    factory: Box<Factory>,
+    factory: Arc<Factory>,
+    pub(crate) keeper: Option<Arc<MakeKeeper>>,
     pub(super) problem: Option<Error>,
     pub(super) refusal: Option<&'static str>,
     pub(super) commits_offsets: bool,
@@ -42,7 +45,8 @@ impl Node {
     ) -> Self {
         Self {
             operator,
-            factory: Box::new(factory),
+            factory: Arc::new(factory),
+            keeper: None,
             problem: None,
             refusal: None,
             commits_offsets: false,
@@ -110,6 +114,20 @@ impl Node {
         self
     }
 
+    /// Has a node that remembers earlier elements keep them through the keeper that `make` gives,
+    /// which lets it run in a durable pipeline.
+    #[must_use]
+    pub fn kept_by(
+        self,
+        make: impl Fn(&Build<'_>) -> Result<Option<Box<dyn Keeper>>, Error> + Send + Sync + 'static,
+    ) -> Self {
+        let has_state = self.refusal == Some(STATE_IS_LOST);
+        Self { keeper: Some(Arc::new(make)), refusal: None, ..self }.require(
+            has_state,
+            "`stored` must directly follow an operator that remembers earlier elements",
+        )
+    }
+
     /// Marks a source that commits offsets at barriers, which makes its pipeline durable.
     #[must_use]
     pub fn commits_offsets(mut self) -> Self {
@@ -133,7 +151,7 @@ impl Node {
 
     /// Leaves a node that users did not write out of diagrams. It has at most one input.
     #[must_use]
-    pub(crate) fn unlisted(mut self) -> Self {
+    pub fn unlisted(mut self) -> Self {
         self.is_listed = false;
         self
     }

@@ -2,7 +2,7 @@
 
 use super::emitter::Outbox;
 use super::{BarrierRule, CustomStage, Emitter};
-use crate::runtime::{Barrier, Cx, Event, Guard, Stage, Stamp, Upstream};
+use crate::runtime::{Barrier, Build, Cx, Event, Guard, Keeper, Stage, Stamp, Upstream};
 use crate::{BoxError, Error, ErrorKind};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -15,18 +15,32 @@ enum Phase {
 
 type Callback<S, U> = fn(&mut S, &mut Emitter<'_, U>) -> Result<(), BoxError>;
 
-pub(super) struct Driver<T, S: CustomStage<T>> {
+pub(crate) struct Driver<T, S: CustomStage<T>> {
     upstream: Upstream<T>,
     stage: S,
     outbox: Outbox<S::Out>,
     phase: Phase,
     pulls_many: bool,
+    keeper: Option<Box<dyn Keeper>>,
     guard: Guard,
 }
 
 impl<T: 'static, S: CustomStage<T>> Driver<T, S> {
-    pub(super) fn new(upstream: Upstream<T>, stage: S, guard: Guard) -> Self {
-        Self { upstream, stage, outbox: Outbox::new(), phase: Phase::New, pulls_many: true, guard }
+    pub(crate) fn new(upstream: Upstream<T>, mut stage: S, build: &Build<'_>) -> Result<Self, Error> {
+        let (mut keeper, guard) = (build.keeper()?, build.guard());
+        if let Some(keeper) = &mut keeper {
+            keeper.load(&mut |visit| stage.visit_state(visit))?;
+        }
+        let (outbox, phase) = (Outbox::new(), Phase::New);
+        Ok(Self { upstream, stage, outbox, phase, pulls_many: true, keeper, guard })
+    }
+
+    #[inline(never)]
+    fn save(&mut self, barrier: Barrier) {
+        let Some(keeper) = &mut self.keeper else { return };
+        if let Err(error) = keeper.save(barrier, &mut |visit| self.stage.visit_state(visit)) {
+            self.outbox.end = Some(Err(self.guard.blame(error)));
+        }
     }
 
     /// Makes a call that concerns no element.
@@ -84,12 +98,19 @@ impl<T: 'static, S: CustomStage<T>> Driver<T, S> {
                     }
                     self.cancel_if_ended(cx);
                 }
-                Event::Watermark(time) => self.outbox.holds.add_watermark(time),
+                Event::Watermark(time) => {
+                    // An app's input never completes, but time does when it is drained.
+                    if time == i64::MAX && self.keeper.is_some() {
+                        self.notify(cx, S::on_complete);
+                    }
+                    self.outbox.holds.add_watermark(time);
+                }
                 Event::Barrier(barrier) => {
                     self.phase = Phase::AtBarrier(barrier);
                     if S::BARRIER == BarrierRule::Flush {
                         self.notify(cx, S::on_flush);
                     }
+                    self.save(barrier);
                 }
                 Event::Done => {
                     self.upstream.cancel();

@@ -3,6 +3,9 @@
 mod driver;
 mod emitter;
 
+use std::any::Any;
+
+pub(crate) use driver::Driver;
 pub use emitter::Emitter;
 
 use crate::BoxError;
@@ -10,7 +13,7 @@ use crate::blueprint::{Chain, Node, TimeEffect};
 
 /// Why operators that keep state cannot run in a pipeline that commits offsets.
 pub(crate) const STATE_IS_LOST: &str =
-    "its state would be lost in a crash; use `key_by` and an operator with named state";
+    "its state would be lost in a crash; in an app, follow it with `stored`";
 
 /// What a stage does when a commit barrier reaches it, in a pipeline that commits offsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +26,8 @@ pub enum BarrierRule {
     Drain,
     /// [`CustomStage::on_flush`] emits what the stage holds, and the barrier follows.
     Flush,
-    /// It remembers earlier elements, which a restart would forget. Such a pipeline is refused.
+    /// It remembers earlier elements. An app keeps what [`CustomStage::visit_state`] shows, if the
+    /// stage is followed by `stored`. Otherwise such a pipeline is refused.
     State,
     /// Such a pipeline is refused with this advice: why, and what to use instead.
     Refuse(&'static str),
@@ -107,6 +111,13 @@ pub trait CustomStage<In>: Send + 'static {
         self.on_flush(out)
     }
 
+    /// Under [`BarrierRule::State`], shows `visit` each field that must survive a restart, always
+    /// in the same order. It is called before `on_start` to set them, and at each barrier.
+    ///
+    /// A field is the type `S` that is named in `stored::<S>`, an `Option`, `Vec` or `VecDeque` of
+    /// it, a `bool`, a `u64`, a `usize` or a `BytesMut`.
+    fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {}
+
     /// A vector to which so many elements may be appended in place of calls to `on_element`.
     #[doc(hidden)]
     #[inline(always)]
@@ -132,8 +143,11 @@ pub(crate) fn custom<T: 'static, S: CustomStage<T>>(
     operator: &'static str,
     make: impl Fn() -> S + Send + Sync + 'static,
 ) -> Node {
-    let node =
-        Node::flow(operator, move |upstream, guard| driver::Driver::new(upstream, make(), guard));
+    let node = Node::new(operator, move |build| {
+        let driver = Driver::new(build.input(), make(), build)?;
+        build.output(driver);
+        Ok(())
+    });
     let node = node.with_time(if S::KEEPS_TIME { TimeEffect::Keeps } else { TimeEffect::Clears });
     match S::BARRIER {
         BarrierRule::Pass | BarrierRule::Drain | BarrierRule::Flush => node,

@@ -1,5 +1,7 @@
 //! Cutting bytes, however they were chunked, into frames.
 
+use std::any::Any;
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use memchr::memmem::Finder;
 
@@ -58,7 +60,7 @@ operators!(
     /// Cuts bytes into the frames that end in `delimiter`, which is dropped.
     ///
     /// - **Fails** at a frame of more than `max_frame_bytes`, without waiting for its end.
-    /// - **Barrier:** keeps the partial frame, so it is refused in a durable pipeline.
+    /// - **Barrier:** keeps the partial frame; in an app, follow it with `stored`.
     ///
     /// ```
     /// # use millstream_core::*;
@@ -98,7 +100,7 @@ operators!(
     /// Cuts bytes into frames that each state their length, and emits the payloads.
     ///
     /// - **Fails** at a length over `max_frame_bytes`, and if the last frame is cut short.
-    /// - **Barrier:** keeps the partial frame, so it is refused in a durable pipeline.
+    /// - **Barrier:** keeps the partial frame; in an app, follow it with `stored`.
     ///
     /// ```
     /// # use millstream_core::*;
@@ -135,7 +137,7 @@ operators!(
     ///
     /// - **Fails** at an object of more than `max_object_bytes`, at anything else between objects,
     ///   and if the last object or the array is cut short.
-    /// - **Barrier:** keeps the partial object, so it is refused in a durable pipeline.
+    /// - **Barrier:** keeps the partial object; in an app, follow it with `stored`.
     ///
     /// ```
     /// # use millstream_core::*;
@@ -159,6 +161,9 @@ pub(super) trait Scanner: Clone + Send + Sync + 'static {
     fn last(&self, rest: Bytes, _max: usize) -> Result<Option<Bytes>, Error> {
         if rest.is_empty() { Ok(None) } else { Err(cut_short()) }
     }
+
+    /// Shows what it could not learn again from the buffer.
+    fn visit_state(&mut self, _: &mut dyn FnMut(&mut dyn Any)) {}
 }
 
 pub(super) fn cut_short() -> Error {
@@ -216,6 +221,10 @@ impl<T: AsRef<[u8]>, S: Scanner> CustomStage<T> for Framing<S> {
         let last = self.scanner.last(self.partial.split().freeze(), self.max)?;
         last.into_iter().for_each(|frame| out.emit(frame));
         Ok(())
+    }
+
+    fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
+visit(&mut self.partial); self.scanner.visit_state(visit);
     }
 }
 

@@ -1,5 +1,7 @@
 //! Finds where JSON objects end, without parsing them.
 
+use std::any::Any;
+
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::framing::{Scanner, check_size, cut_short};
@@ -62,5 +64,9 @@ impl Scanner for JsonScanner {
 
     fn last(&self, rest: Bytes, _: usize) -> Result<Option<Bytes>, Error> {
         if rest.is_empty() && self.open_brackets == 0 { Ok(None) } else { Err(cut_short()) }
+    }
+
+    fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
+visit(&mut self.open_brackets);
     }
 }

@@ -1,5 +1,6 @@
 //! Operators that gather neighbouring elements into vectors.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -82,7 +83,7 @@ operators!(
     /// Emits windows of `size` elements, each starting `step` elements after the one before.
     ///
     /// - **Completes** after upstream does, with a short window if some elements were in none.
-    /// - **Barrier:** keeps state, so it is refused in a durable pipeline.
+    /// - **Barrier:** keeps state; in an app, follow it with `stored`.
     ///
     /// ```
     /// # use millstream_core::*;
@@ -261,9 +262,13 @@ impl<T: Clone + Send + 'static> CustomStage<T> for Sliding<T> {
     }
 
     fn on_complete(&mut self, out: &mut Emitter<Vec<T>>) -> Result<(), BoxError> {
-        if self.fresh {
+        if std::mem::take(&mut self.fresh) {
             out.emit(self.window.drain(..).collect());
         }
         Ok(())
+    }
+
+    fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
+visit(&mut self.window); visit(&mut self.gap); visit(&mut self.fresh);
     }
 }

@@ -25,5 +25,6 @@ pub use backoff::Backoff;
 pub use buffer::Overflow;
 pub(crate) use fan_out::routes;
 pub use kill_switch::KillSwitch;
+pub use map_async::Rejected;
 pub use throttle::Throttle;
 pub use watch::Termination;

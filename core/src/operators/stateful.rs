@@ -1,20 +1,21 @@
-//! Operators that remember earlier elements. Each keeps all it knows in one `state` field.
+//! Operators that remember earlier elements.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
 
-use super::map_async::{Calling, ordered};
+use super::map_async::{Calling, one_at_a_time};
 use crate::blueprint::{Chain, Node};
-use crate::custom::{STATE_IS_LOST, custom};
+use crate::custom::{Driver, STATE_IS_LOST, custom};
 use crate::{BarrierRule, BoxError, CustomStage, Emitter};
 
 operators!(
     /// Maps each element with a state that `f` may change. Each run starts from a clone of
     /// `initial`. To emit something at the end too, write a [`CustomStage`].
     ///
-    /// - **Barrier:** keeps state, so it is refused in a durable pipeline.
+    /// - **Barrier:** keeps state; in an app, follow it with `stored`.
     ///
     /// ```
     /// # use millstream_core::*;
@@ -49,7 +50,7 @@ operators!(
 
     /// Pairs each element with its position, from 0.
     ///
-    /// - **Barrier:** keeps state, so it is refused in a durable pipeline.
+    /// - **Barrier:** keeps state; in an app, follow it with `stored`.
     ///
     /// ```
     /// # use millstream_core::*;
@@ -63,7 +64,7 @@ operators!(
 
     /// Emits `initial`, and then each running result of `f`.
     ///
-    /// - **Barrier:** keeps state, so it is refused in a durable pipeline.
+    /// - **Barrier:** keeps state; in an app, follow it with `stored`.
     ///
     /// ```
     /// # use millstream_core::*;
@@ -100,22 +101,26 @@ operators!(
     where
         Fut: Future<Output = Result<S, BoxError>> + Send + 'static,
     {
-        let (f, first) = (Arc::new(f), initial.clone());
-        let steps = ordered("scan_async", 1, move || {
-            let (f, state) = (f.clone(), Arc::new(Mutex::new(initial.clone())));
-            Calling(Arc::new(move |element: T| {
-                let (before, state) = (state.lock().clone(), state.clone());
+        let f = Arc::new(f);
+        let node = Node::new("scan_async", move |build| {
+            let state = Arc::new(Mutex::new(initial.clone()));
+            let (f, shared) = (f.clone(), state.clone());
+            let step = Calling(Arc::new(move |element: T| {
+                let (before, state) = (shared.lock().clone(), shared.clone());
                 f(before, element).map(move |step| step.inspect(|s| state.lock().clone_from(s)))
-            }))
+            }));
+            let steps = one_at_a_time(build.input(), step, build.guard());
+            let driver = Driver::new(steps, Steps { state, has_started: false }, build)?;
+            build.output(driver);
+            Ok(())
         });
-        let lead = stateful("scan_async", first, |first| Some(first.clone()), |_, sum: S| Ok(sum));
-        self.then::<S>(steps.refused_when_durable(STATE_IS_LOST)).then(lead.unlisted())
+        self.then(node.refused_when_durable(STATE_IS_LOST))
     }
 
     /// Combines all elements, starting from a clone of `initial`, and emits the result at the end.
     /// A panic always fails the stream.
     ///
-    /// - **Barrier:** keeps state, so it is refused in a durable pipeline.
+    /// - **Barrier:** keeps state; in an app, follow it with `stored`.
     ///
     /// ```
     /// # use millstream_core::*;
@@ -146,7 +151,7 @@ operators!(
 
     /// Puts a clone of `separator` between neighbouring elements.
     ///
-    /// - **Barrier:** keeps state, so it is refused in a durable pipeline.
+    /// - **Barrier:** keeps state; in an app, follow it with `stored`.
     ///
     /// ```
     /// # use millstream_core::*;
@@ -171,11 +176,12 @@ fn stateful<T: 'static, S: Clone + Send + Sync + 'static, U: Send + 'static>(
     f: impl Fn(&mut S, T) -> Result<U, BoxError> + Send + Sync + 'static,
 ) -> Node {
     let f = Arc::new(f);
-    custom(operator, move || Stateful { state: initial.clone(), first, f: f.clone() })
+    custom(operator, move || Stateful { state: initial.clone(), has_started: false, first, f: f.clone() })
 }
 
 struct Stateful<S, U, F> {
     state: S,
+    has_started: bool,
     first: fn(&S) -> Option<U>,
     f: Arc<F>,
 }
@@ -188,13 +194,47 @@ where
     const BARRIER: BarrierRule = BarrierRule::State;
 
     fn on_start(&mut self, out: &mut Emitter<U>) -> Result<(), BoxError> {
-        (self.first)(&self.state).into_iter().for_each(|first| out.emit(first));
+        if !std::mem::replace(&mut self.has_started, true) {
+            (self.first)(&self.state).into_iter().for_each(|first| out.emit(first));
+        }
         Ok(())
     }
 
     fn on_element(&mut self, element: T, out: &mut Emitter<U>) -> Result<(), BoxError> {
         out.emit((self.f)(&mut self.state, element)?);
         Ok(())
+    }
+
+    fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
+visit(&mut self.state); visit(&mut self.has_started);
+    }
+}
+
+/// Puts the first state before those that `scan_async` has computed.
+struct Steps<S> {
+    state: Arc<Mutex<S>>,
+    has_started: bool,
+}
+
+impl<S: Clone + Send + 'static> CustomStage<S> for Steps<S> {
+    type Out = S;
+    const BARRIER: BarrierRule = BarrierRule::State;
+
+    fn on_start(&mut self, out: &mut Emitter<S>) -> Result<(), BoxError> {
+        if !std::mem::replace(&mut self.has_started, true) {
+            out.emit(self.state.lock().clone());
+        }
+        Ok(())
+    }
+
+    fn on_element(&mut self, state: S, out: &mut Emitter<S>) -> Result<(), BoxError> {
+        out.emit(state);
+        Ok(())
+    }
+
+    fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
+        visit(&mut *self.state.lock());
+        visit(&mut self.has_started);
     }
 }
 
@@ -231,6 +271,10 @@ where
         self.state.take().into_iter().for_each(|result| out.emit(result));
         Ok(())
     }
+
+    fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
+visit(&mut self.state);
+    }
 }
 
 struct Intersperse<T> {
@@ -249,5 +293,9 @@ impl<T: Clone + Send + 'static> CustomStage<T> for Intersperse<T> {
         }
         out.emit(element);
         Ok(())
+    }
+
+    fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
+visit(&mut self.state);
     }
 }

@@ -1,5 +1,6 @@
 //! Operators that end a stream early, or skip its start.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -82,7 +83,7 @@ operators!(
 
     /// Discards the first `count` elements.
     ///
-    /// - **Barrier:** keeps state, so it is refused in a durable pipeline.
+    /// - **Barrier:** keeps state; in an app, follow it with `stored`.
     ///
     /// ```
     /// # use millstream_core::*;
@@ -95,7 +96,7 @@ operators!(
 
     /// Discards elements until `discard` is false of one, and passes all from there on.
     ///
-    /// - **Barrier:** keeps state, so it is refused in a durable pipeline.
+    /// - **Barrier:** keeps state; in an app, follow it with `stored`.
     ///
     /// ```
     /// # use millstream_core::*;
@@ -210,6 +211,10 @@ impl<T: Send + 'static> CustomStage<T> for Skip {
         }
         Ok(())
     }
+
+    fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
+visit(&mut self.left);
+    }
 }
 
 struct SkipWhile<F> {
@@ -227,5 +232,9 @@ impl<T: Send + 'static, F: Fn(&T) -> bool + Send + Sync + 'static> CustomStage<T
             out.emit(element);
         }
         Ok(())
+    }
+
+    fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
+visit(&mut self.passing);
     }
 }

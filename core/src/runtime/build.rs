@@ -4,15 +4,16 @@ use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use futures::task::AtomicWaker;
 use tracing::Span;
 
+use super::guard::Oversight;
 use super::island::{Parts, SinkEnd, SinkPlace, Terminal};
 use super::side_sinks::SideSinks;
-use super::{BarrierInjector, Cx, Event, Guard, Junction, JunctionId, Run, Stage, Upstream};
-use crate::Error;
+use super::{BarrierInjector, Cx, Event, Guard, Junction, JunctionId, Keeper, Run, Stage, Supervised, Upstream};
+use crate::{Error, Supervision};
 use crate::blueprint::{Fragment, Graph, Owner, Port, Slot};
 
 /// An `Upstream<T>` whose `T` only the nodes on either side know.
@@ -65,6 +66,16 @@ impl Build<'_> {
     /// The stage's identity.
     pub fn guard(&self) -> Guard {
         self.guard.clone()
+    }
+
+    /// The node's index in its graph, unless that is a substream.
+    pub fn place(&self) -> Option<usize> {
+        (!self.in_substream).then_some(self.node)
+    }
+
+    /// What keeps the node's state, if it was given a name to keep it under.
+    pub(crate) fn keeper(&self) -> Result<Option<Box<dyn Keeper>>, Error> {
+        self.graph.nodes()[self.node].node().keeper.as_ref().map_or(Ok(None), |make| make(self))
     }
 
     pub(crate) fn has_input(&self) -> bool {
@@ -132,8 +143,9 @@ impl Build<'_> {
         self.parts(self.input_island).wake.clone()
     }
 
-    /// Adds no stage unless a subscriber wants the span.
+    /// Adds no stage unless a subscriber wants the span, or the node has dead letters.
     fn traced<T: 'static>(&self, stage: Upstream<T>) -> Upstream<T> {
+        let stage = self.guard.counting(stage);
         if self.span.is_disabled() {
             stage
         } else {
@@ -214,12 +226,18 @@ impl<'a> Assembly<'a> {
         let inputs: Vec<_> = placed.inputs().iter().map(take).collect();
         let feeder = placed.inputs().first().map_or(node, |&port| self.graph.feeder(port));
         let owner = self.owners.get(&node).copied();
+        let has_dead_letters =
+            placed.supervision() == Supervision::DeadLetter && !self.in_substream;
+        let oversight = self.run.host::<Supervised>().map(|host| Oversight {
+            supervisor: host.0.clone(),
+            passed: has_dead_letters.then(AtomicU64::default),
+        });
         let mut build = Build {
             reports_to: owner.map(|owner| (self.side_sinks_of(owner.node), owner.awaits)),
             side_sinks: self.side_sinks.remove(&node),
             graph: self.graph,
             run: self.run,
-            guard: Guard::new(placed.label().into(), placed.supervision()),
+            guard: Guard::new(placed.label().into(), placed.supervision(), oversight),
             span: placed.span(),
             node,
             in_substream: self.in_substream,

@@ -13,7 +13,7 @@ const ELEMENTS_PER_TURN: u32 = 1024;
 pub const NO_TIME: i64 = i64::MIN;
 
 /// One partition that a run reads. See [`Run::input`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct InputId(pub(super) u32);
 
 /// What travels with an element, out of its closures' sight.
@@ -92,7 +92,7 @@ impl Cx {
 
     /// Whether the budget is spent. If so, the island is polled again after other tasks have run.
     #[inline]
-    pub(crate) fn turn_is_over(&mut self) -> bool {
+    pub fn turn_is_over(&mut self) -> bool {
         self.again |= self.budget == 0;
         self.budget == 0
     }

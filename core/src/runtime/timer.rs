@@ -17,7 +17,7 @@ pub(crate) fn later(start: Instant, wait: Duration) -> Instant {
 
 /// Setting it only stores the deadline. The runtime hears of it when the stage is about to wait.
 #[derive(Default)]
-pub(crate) struct Timer {
+pub struct Timer {
     deadline: Option<Instant>,
     sleep: Option<Pin<Box<Sleep>>>,
 }
@@ -27,7 +27,8 @@ impl Timer {
         self.deadline = Some(deadline);
     }
 
-    pub(crate) fn set_after(&mut self, wait: Duration) {
+    /// Sets the deadline to `wait` from now.
+    pub fn set_after(&mut self, wait: Duration) {
         self.set(later(Instant::now(), wait));
     }
 
@@ -35,12 +36,13 @@ impl Timer {
         self.deadline = None;
     }
 
-    pub(crate) fn is_set(&self) -> bool {
+    /// Whether it has a deadline.
+    pub fn is_set(&self) -> bool {
         self.deadline.is_some()
     }
 
     /// Whether the deadline has come, which clears it. If not, the island is woken when it does.
-    pub(crate) fn fired(&mut self, cx: &Cx) -> bool {
+    pub fn fired(&mut self, cx: &Cx) -> bool {
         let Some(deadline) = self.deadline else { return false };
         let fired = Instant::now() >= deadline || {
             let sleep = self.sleep.get_or_insert_with(|| Box::pin(sleep_until(deadline)));

@@ -51,7 +51,7 @@ pub trait Codec<T>: Send + Sync + 'static {
 pub struct CodecError(pub(crate) Setback);
 
 /// What a codec waits for before it is asked again.
-pub(crate) type CodecWait = BoxFuture<'static, Result<(), BoxError>>;
+pub type CodecWait = BoxFuture<'static, Result<(), BoxError>>;
 
 pub(crate) enum Setback {
     Failed(BoxError),
@@ -78,6 +78,14 @@ impl CodecError {
 /// The failure for a [`Setback::Failed`]. A cause that is not already one of ours is a codec's.
 pub(crate) fn record_failure(cause: BoxError) -> Error {
     cause.downcast().map_or_else(|cause| Error::new(ErrorKind::Codec, cause), |error| *error)
+}
+
+/// What to wait for before asking the codec again, or else its failure.
+pub fn wait_or_failure(error: CodecError) -> Result<CodecWait, Error> {
+    match error.0 {
+        Setback::Wait(wait) => Ok(wait),
+        Setback::Failed(cause) => Err(record_failure(cause)),
+    }
 }
 
 impl<E: Into<BoxError>> From<E> for CodecError {

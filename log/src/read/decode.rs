@@ -1,4 +1,4 @@
-//! The three views of a topic's records: whole, by value, and by key and value.
+//! The views of a topic's records: whole, by value, by key and value, and as a table.
 
 use std::sync::Arc;
 
@@ -7,86 +7,117 @@ use millstream_protocol::batch::RecordRef;
 
 use super::lane::Lane;
 use super::reader::Decode;
+use super::time::{Times, Watermarker};
 use crate::record::{Place, keyed};
 use crate::topic::Format;
-use crate::{CodecError, Cursor, Header, Keyed, Record, Timestamp};
+use crate::update::update;
+use crate::{CodecError, Cursor, Header, Keyed, Record, Timestamp, Update};
 
-impl<K: 'static, V: 'static> Format<K, V> {
+pub(crate) struct Decoder<K, V> {
+    format: Format<K, V>,
+    watermarker: Watermarker,
+}
+
+impl<K: 'static, V: 'static> Decoder<K, V> {
+    pub(crate) fn new(format: &Format<K, V>) -> Self {
+        Self { format: format.clone(), watermarker: Watermarker::new(format.time) }
+    }
+
     #[inline]
     fn key(&self, record: &RecordRef<'_>) -> Result<Option<K>, CodecError> {
-        let Some(bytes) = record.key.filter(|_| self.has_keys) else { return Ok(None) };
-        let key = self.key.decode_shared(bytes, record.buffer());
+        let Some(bytes) = record.key.filter(|_| self.format.has_keys) else { return Ok(None) };
+        let key = self.format.key.decode_shared(bytes, record.buffer());
         key.map(Some).map_err(|error| error.about("the key does not decode"))
     }
 
     /// Decodes the value, and takes the event time from it.
     #[inline]
     fn value(
-        &self,
+        &mut self,
         record: &RecordRef<'_>,
-        watermarks: &mut [i64],
+        times: &mut Times,
         stamp: &mut Stamp,
     ) -> Result<Option<V>, CodecError> {
-        let value = record.value.map(|bytes| self.value.decode_shared(bytes, record.buffer()));
+        let value = record.value.map(|bytes| self.format.value.decode_shared(bytes, record.buffer()));
         let value = value.transpose().map_err(|error| error.about("the value does not decode"))?;
-        stamp.watermark = watermarks[0];
-        stamp.time = match (&self.time_of, &value) {
+        stamp.watermark = times.watermarks[0];
+        stamp.time = match (&self.format.time_of, &value) {
             (Some(time_of), Some(value)) => time_of(value).as_millis(),
             // A tombstone's timestamp is on another clock, and must not close windows.
-            (Some(_), None) => stamp.watermark,
+            (Some(_), None) => {
+                stamp.time = stamp.watermark;
+                return Ok(None);
+            }
             (None, _) => record.timestamp,
         };
-        watermarks[0] = stamp.watermark.max(stamp.time.saturating_sub(self.disorder_ms));
+        self.watermarker.observe(stamp.time, record.offset.0, times);
         Ok(value)
     }
 }
 
-pub(crate) struct Values<K, V>(pub(crate) Format<K, V>);
+pub(crate) struct Values<K, V>(pub(crate) Decoder<K, V>);
 
-impl<K: 'static, V: 'static> Decode for Values<K, V> {
+impl<K: Send + 'static, V: Send + 'static> Decode for Values<K, V> {
     type Out = V;
 
     #[inline]
     fn decode(
         &mut self,
         record: &RecordRef<'_>,
-        watermarks: &mut [i64],
+        times: &mut Times,
         stamp: &mut Stamp,
     ) -> Result<Option<V>, CodecError> {
-        self.0.value(record, watermarks, stamp)
+        self.0.value(record, times, stamp)
     }
 }
 
-pub(crate) struct KeyedValues<K, V>(pub(crate) Format<K, V>);
+pub(crate) struct KeyedValues<K, V>(pub(crate) Decoder<K, V>);
 
-impl<K: 'static, V: 'static> Decode for KeyedValues<K, V> {
+impl<K: Send + 'static, V: Send + 'static> Decode for KeyedValues<K, V> {
     type Out = Keyed<K, V>;
 
     #[inline]
     fn decode(
         &mut self,
         record: &RecordRef<'_>,
-        watermarks: &mut [i64],
+        times: &mut Times,
         stamp: &mut Stamp,
     ) -> Result<Option<Keyed<K, V>>, CodecError> {
         let Some(key) = self.0.key(record)? else { return Ok(None) };
-        Ok(self.0.value(record, watermarks, stamp)?.map(|value| keyed(key, value)))
+        Ok(self.0.value(record, times, stamp)?.map(|value| keyed(key, value)))
+    }
+}
+
+pub(crate) struct Updates<K, V>(pub(crate) Decoder<K, V>);
+
+impl<K: Send + 'static, V: Send + 'static> Decode for Updates<K, V> {
+    type Out = Update<K, V>;
+
+    #[inline]
+    fn decode(
+        &mut self,
+        record: &RecordRef<'_>,
+        times: &mut Times,
+        stamp: &mut Stamp,
+    ) -> Result<Option<Update<K, V>>, CodecError> {
+        let Some(key) = self.0.key(record)? else { return Ok(None) };
+        Ok(Some(update(key, self.0.value(record, times, stamp)?)))
     }
 }
 
 pub(crate) struct WholeRecords<K, V> {
-    format: Format<K, V>,
+    decoder: Decoder<K, V>,
     cursor_names_topics: bool,
     place: Option<Arc<Place>>,
 }
 
 impl<K, V> WholeRecords<K, V> {
-    pub(crate) fn new(format: Format<K, V>, cursor_names_topics: bool) -> Self {
-        Self { format, cursor_names_topics, place: None }
+    pub(crate) fn new(decoder: Decoder<K, V>, cursor_names_topics: bool) -> Self {
+        Self { decoder, cursor_names_topics, place: None }
     }
 }
 
-impl<K: 'static, V: 'static> Decode for WholeRecords<K, V> {
+impl<K: Send + 'static, V: Send + 'static> Decode for WholeRecords<K, V> {
     type Out = Record<K, V>;
 
     fn begin(&mut self, lanes: &[Lane], current: usize) {
@@ -105,7 +136,7 @@ impl<K: 'static, V: 'static> Decode for WholeRecords<K, V> {
     fn decode(
         &mut self,
         record: &RecordRef<'_>,
-        watermarks: &mut [i64],
+        times: &mut Times,
         stamp: &mut Stamp,
     ) -> Result<Option<Record<K, V>>, CodecError> {
         let headers = record.headers.map(|header| Header {
@@ -113,8 +144,8 @@ impl<K: 'static, V: 'static> Decode for WholeRecords<K, V> {
             value: header.value.map(|value| record.share(value)),
         });
         Ok(Some(Record {
-            key: self.format.key(record)?,
-            value: self.format.value(record, watermarks, stamp)?,
+            key: self.decoder.key(record)?,
+            value: self.decoder.value(record, times, stamp)?,
             headers: headers.collect(),
             timestamp: Timestamp::from_millis(record.timestamp),
             offset: record.offset.0,

@@ -9,6 +9,7 @@ use millstream_core::{Error, ErrorKind};
 use millstream_protocol::batch::{Batch, BatchError, RecordRef, Records};
 use millstream_protocol::{Offset, TopicPartition};
 
+use super::time::Times;
 use crate::client_error::from_client;
 
 /// The most that one batch may decompress to.
@@ -20,8 +21,8 @@ const NO_END: Offset = Offset(u64::MAX);
 pub struct Progress {
     /// The next offset to read.
     pub position: Offset,
-    /// One watermark for an ordinary partition, or one for each sender of a repartition topic.
-    pub watermarks: Vec<i64>,
+    /// Where event time stands.
+    pub times: Times,
     pub(super) input: Option<InputId>,
 }
 
@@ -72,7 +73,7 @@ impl Lane {
         Self {
             fetcher: fetcher.clone(),
             reader: fetcher.read(partition, position),
-            progress: Progress { position, watermarks: vec![NO_TIME], input: None },
+            progress: Progress { position, times: Times::new(vec![NO_TIME], None), input: None },
             records: Records::default(),
             unread_records: Records::default(),
             queued: VecDeque::new(),
@@ -88,11 +89,9 @@ impl Lane {
         }
     }
 
-    /// Carries on from these watermarks.
-    #[must_use]
-    pub fn with_watermarks(mut self, watermarks: Vec<i64>) -> Self {
-        self.progress.watermarks = watermarks;
-        self
+    /// Where its event time stands, for a host to restore or move.
+    pub fn times_mut(&mut self) -> &mut Times {
+        &mut self.progress.times
     }
 
     /// The partition.
@@ -122,6 +121,16 @@ impl Lane {
         self.is_at_end() || self.stable_end.is_some_and(|end| self.progress.position >= end)
     }
 
+    /// Whether it is known to have records left to read.
+    pub fn has_unread(&self) -> bool {
+        !self.is_at_end() && self.stable_end.is_some_and(|end| self.progress.position < end)
+    }
+
+    /// Moves past the record at `offset`, which has been emitted.
+    pub(super) fn pass(&mut self, offset: u64) {
+        self.progress.position = Offset(offset + 1);
+    }
+
     pub(super) fn position(&self) -> Offset {
         self.progress.position
     }
@@ -145,7 +154,8 @@ impl Lane {
         self.end = self.end.min(end);
     }
 
-    pub(super) fn is_at_end(&self) -> bool {
+    /// Whether it has reached the end that was set.
+    pub fn is_at_end(&self) -> bool {
         self.progress.position >= self.end
     }
 

@@ -10,11 +10,12 @@ mod reader;
 mod selector;
 mod stall;
 mod step;
+mod time;
 
 use std::sync::Arc;
 
 pub use bounds::resolve_start;
-pub(crate) use decode::{KeyedValues, Values, WholeRecords};
+pub(crate) use decode::{Decoder, KeyedValues, Updates, Values, WholeRecords};
 use futures::{TryFutureExt, stream};
 pub use lane::{Lane, Progress};
 use millstream_core::host::{Build, Node, TimeEffect, polled_node};
@@ -24,8 +25,10 @@ pub use options::{ReadOptions, Start, Until};
 pub use reader::{Assignment, Decode, Reader, Status};
 pub(crate) use selector::Selector;
 pub use stall::{STALL_NOTICE, STALL_REMINDER, explain_open_transactions};
+pub use time::{TimeRules, Times, Watermarker};
 
 use crate::host::Hosted;
+use crate::topic::KeyFormat;
 use crate::{Cursor, Log};
 
 /// What a source reads.
@@ -33,11 +36,19 @@ pub struct TopicInput {
     log: Log,
     selector: Selector,
     options: ReadOptions,
+    /// If the source trusts the topic to be partitioned by its keys, their format.
+    pub keys: Option<KeyFormat>,
+    /// Whether it is read as a table.
+    pub is_table: bool,
 }
 
 impl TopicInput {
     pub(crate) fn new(log: &Log, selector: &Selector, options: ReadOptions) -> Self {
-        Self { log: log.clone(), selector: selector.clone(), options }
+        Self { log: log.clone(), selector: selector.clone(), options, keys: None, is_table: false }
+    }
+
+    pub(crate) fn keyed_by(self, keys: KeyFormat, is_table: bool) -> Self {
+        Self { keys: Some(keys), is_table, ..self }
     }
 
     /// The topic and the start, unless the source asks for something that is the app's to decide.

@@ -10,6 +10,7 @@ use millstream_core::{Error, or_fail};
 use millstream_protocol::batch::RecordRef;
 
 use super::lane::{Lane, Progress};
+use super::time::Times;
 use crate::codec::{CodecError, CodecWait, Setback, record_failure};
 
 /// What an [`Assignment`] wants of its reader.
@@ -27,6 +28,18 @@ pub enum Status {
 pub trait Assignment: Send + 'static {
     /// Adds, removes and bounds lanes. It is called between batches and before every wait.
     fn poll(&mut self, lanes: &mut Vec<Lane>, cx: &mut Cx) -> Result<Status, Error>;
+
+    /// Whether elements must wait their turn with those of other sources. It then has one lane.
+    fn takes_turns(&self) -> bool {
+        false
+    }
+
+    /// Whether the element with this stamp may go now, and if so, up to what event time those
+    /// after it may follow unasked. Otherwise it arranges to be asked again.
+    fn admit(&mut self, stamp: &Stamp, cx: &mut Cx) -> Option<i64> {
+        let _ = (stamp, cx);
+        Some(i64::MAX)
+    }
 
     /// Notes where the lanes stand as `barrier` leaves the source.
     fn at_barrier(&mut self, barrier: Barrier, lanes: &[Lane]) {
@@ -48,7 +61,7 @@ pub trait Assignment: Send + 'static {
 /// Turns records into elements.
 pub trait Decode: Send + 'static {
     /// The element.
-    type Out;
+    type Out: Send;
 
     /// Called before a run of records from `lanes[current]`.
     fn begin(&mut self, lanes: &[Lane], current: usize) {
@@ -56,17 +69,17 @@ pub trait Decode: Send + 'static {
     }
 
     /// Decodes a record, or skips it with `None`. It sets the time and watermark in `stamp`, and
-    /// advances the lane's `watermarks`.
+    /// advances the lane's `times`.
     fn decode(
         &mut self,
         record: &RecordRef<'_>,
-        watermarks: &mut [i64],
+        times: &mut Times,
         stamp: &mut Stamp,
     ) -> Result<Option<Self::Out>, CodecError>;
 }
 
 /// A source of the records in the lanes that an [`Assignment`] gives it.
-pub struct Reader<D> {
+pub struct Reader<D: Decode> {
     decoder: D,
     assignment: Box<dyn Assignment>,
     lanes: Vec<Lane>,
@@ -76,7 +89,18 @@ pub struct Reader<D> {
     barriers: BarrierInjector,
     emitted_watermark: i64,
     codec_wait: Option<CodecWait>,
+    /// Elements up to this event time may go without asking the assignment.
+    admitted: i64,
+    held: Option<Held<D::Out>>,
     guard: Guard,
+}
+
+/// An element that waits its turn. Its lane stands as if it had not been read.
+struct Held<T> {
+    element: T,
+    stamp: Stamp,
+    /// The lane's first watermark, and its leap, once it has gone.
+    after: (i64, Option<i64>),
 }
 
 impl<D: Decode> Reader<D> {
@@ -91,6 +115,8 @@ impl<D: Decode> Reader<D> {
             barriers: build.barrier_injector(),
             emitted_watermark: NO_TIME,
             codec_wait: None,
+            admitted: i64::MAX,
+            held: None,
             guard: build.guard(),
         }
     }
@@ -100,7 +126,7 @@ impl<D: Decode> Reader<D> {
     fn read_record(&mut self, cx: &mut Cx) -> Result<Option<D::Out>, Error> {
         let lane = &mut self.lanes[self.current];
         let next = lane.next_record().map_err(|error| self.guard.blame(error))?;
-        let (record, Progress { position, watermarks, input, .. }) = match next {
+        let (record, Progress { position, times, input, .. }) = match next {
             Some(next) => next,
             None => {
                 self.in_run = false;
@@ -110,8 +136,15 @@ impl<D: Decode> Reader<D> {
         };
         let mut stamp = Stamp { input: *input, offset: record.offset.0, ..Stamp::NONE };
         cx.stamp = stamp;
-        let decode = || self.decoder.decode(&record, watermarks, &mut stamp);
+        let before = (times.watermarks[0], times.leap);
+        let decode = || self.decoder.decode(&record, times, &mut stamp);
         let element = match self.guard.call(cx, decode) {
+            Ok(Ok(Some(element))) if stamp.time > self.admitted => {
+                let after = (times.watermarks[0], times.leap);
+                (times.watermarks[0], times.leap) = before;
+                self.held = Some(Held { element, stamp, after });
+                return Ok(None);
+            }
             Ok(Ok(element)) => element,
             Err(panic) => self.guard.supervise(panic).map(|()| None)?,
             Ok(Err(CodecError(Setback::Failed(cause)))) => {
@@ -132,8 +165,26 @@ impl<D: Decode> Reader<D> {
         Ok(element)
     }
 
+    /// The held element, if its turn has come.
+    #[inline(never)]
+    fn release(&mut self, cx: &mut Cx) -> Option<D::Out> {
+        self.admitted = self.assignment.admit(&self.held.as_ref()?.stamp, cx)?;
+        let Held { element, stamp, after: (watermark, leap) } = self.held.take()?;
+        let lane = &mut self.lanes[self.current];
+        let times = lane.times_mut();
+        (times.watermarks[0], times.leap) = (watermark.max(times.watermarks[0]), leap);
+        lane.pass(stamp.offset);
+        cx.stamp = stamp;
+        Some(element)
+    }
+
     /// Finds the next lane with records, going round so that none starves.
     fn begin_run(&mut self, cx: &mut Cx) -> Result<bool, Error> {
+        self.admitted = if self.assignment.takes_turns() { NO_TIME } else { i64::MAX };
+        if self.held.is_some() {
+            self.in_run = true;
+            return Ok(true);
+        }
         if let Some(wait) = &mut self.codec_wait {
             let Poll::Ready(ready) = wait.poll_unpin(&mut cx.task()) else { return Ok(false) };
             self.codec_wait = None;
@@ -151,7 +202,7 @@ impl<D: Decode> Reader<D> {
     }
 
     fn advanced_watermark(&mut self) -> Option<i64> {
-        let watermarks = self.lanes.iter().flat_map(|lane| &lane.progress().watermarks);
+        let watermarks = self.lanes.iter().flat_map(|lane| &lane.progress().times.watermarks);
         let lowest = watermarks.copied().min().filter(|&lowest| lowest > self.emitted_watermark)?;
         self.emitted_watermark = lowest;
         Some(lowest)
@@ -180,7 +231,7 @@ impl<D: Decode> Reader<D> {
     }
 }
 
-impl<D> Drop for Reader<D> {
+impl<D: Decode> Drop for Reader<D> {
     fn drop(&mut self) {
         self.assignment.close(&self.lanes);
     }
@@ -192,6 +243,9 @@ impl<D: Decode> Stage for Reader<D> {
     fn pull(&mut self, cx: &mut Cx) -> Event<D::Out> {
         while cx.spend() {
             if self.in_run && !self.barriers.is_due(cx) {
+                if self.held.is_some() {
+                    return self.release(cx).map_or(Event::Pending, Event::Element);
+                }
                 if let Some(element) = or_fail!(self.read_record(cx)) {
                     return Event::Element(element);
                 }

@@ -1,5 +1,6 @@
 //! The bytes that apps store, in the log and on disk. `docs/formats/apps.md` describes them.
 
+mod key;
 pub(crate) mod repartition;
 pub(crate) mod state;
 

@@ -28,6 +28,8 @@ pub(crate) struct SenderWatermark {
     /// The partition of the task that sent it.
     pub(crate) sender: u32,
     pub(crate) watermark: i64,
+    /// Whether its inputs have all gone quiet.
+    pub(crate) idle: bool,
 }
 
 #[inline]
@@ -43,7 +45,7 @@ pub(crate) fn write_element(
 
 pub(crate) fn write_watermark(watermark: &SenderWatermark, output: &mut Vec<u8>) {
     output.extend_from_slice(&[VERSION, WATERMARK]);
-    write_named(watermark, output).expect("two integers always encode");
+    write_named(watermark, output).expect("integers and a flag always encode");
 }
 
 #[inline]
@@ -72,9 +74,9 @@ mod tests {
         let element = Message::Element { time: 100, watermark: 40, key: 'k', value: 7 };
         assert_eq!(read(&bytes).unwrap(), element);
 
-        let (watermark, mut bytes) = (SenderWatermark { sender: 2, watermark: 9 }, Vec::new());
+        let (watermark, mut bytes) = (SenderWatermark { sender: 2, watermark: 9, idle: true }, Vec::new());
         write_watermark(&watermark, &mut bytes);
-        assert_eq!(bytes, b"\x01\x01\x82\xa6sender\x02\xa9watermark\x09");
+        assert_eq!(bytes, b"\x01\x01\x83\xa6sender\x02\xa9watermark\x09\xa4idle\xc3");
         assert_eq!(read::<(), ()>(&bytes).unwrap(), Message::Watermark(watermark));
     }
 

@@ -1,27 +1,80 @@
 //! Keys and values of stores, which are the same in RocksDB and in changelogs.
 
-use millstream_core::BoxError;
+use std::ops::Range;
+
+use millstream_core::{BoxError, Error, ErrorKind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use super::key::{read_key, take_key};
+
 const VALUE_VERSION: u8 = 1;
 
+/// The first byte of a stored key, which says what the rest is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Space {
+    /// The operator's watermark and counter.
+    Meta = 0,
+    Rows = 1,
+    /// A join's right side, or its subscribers.
+    OtherRows = 2,
+    /// A time, and then what is due at it.
+    EventTimers = 3,
+    ClockTimers = 4,
+    /// A time, and then the key of a row that may expire at it.
+    Expiries = 5,
+}
+
+impl Space {
+    /// The stored form of `key`, whose bytes sort as the keys do.
+    #[inline]
+    pub(crate) fn key(self, key: &impl Serialize) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::with_capacity(48);
+        bytes.push(self as u8);
+        write_key(key, &mut bytes).map_err(codec_error)?;
+        Ok(bytes)
+    }
+
+    /// Every key in it.
+    pub(crate) fn all(self) -> Range<Vec<u8>> {
+        starting_with(vec![self as u8])
+    }
+
+    /// The rest of `key`, if it is in this space.
+    pub(crate) fn strip(self, key: &[u8]) -> Option<&[u8]> {
+        key.strip_prefix(&[self as u8])
+    }
+}
+
+/// The keys that begin with `prefix`, which begins with a space.
+pub(crate) fn starting_with(prefix: Vec<u8>) -> Range<Vec<u8>> {
+    let last = prefix.iter().rposition(|&byte| byte != u8::MAX).expect("no space is 255");
+    let mut past = prefix[..=last].to_vec();
+    past[last] += 1;
+    prefix..past
+}
+
+/// The first key that sorts after `key`.
+pub(crate) fn just_after(mut key: Vec<u8>) -> Vec<u8> {
+    key.push(0);
+    key
+}
+
 /// Appends a key, in bytes that sort as the keys do.
+#[inline]
 pub(crate) fn write_key(key: &impl Serialize, output: &mut Vec<u8>) -> Result<(), BoxError> {
     let written = key.serialize(&mut memcomparable::Serializer::new(output));
     written.map_err(|cause| format!("this type cannot be a key: {cause}").into())
 }
 
-/// The stored key of a window. The end comes first, so that expiry reads one range.
-pub(crate) fn window_key(start: i64, end: i64, key: &impl Serialize) -> Result<Vec<u8>, BoxError> {
-    let mut bytes = Vec::with_capacity(48);
-    write_key(&(end, start, key), &mut bytes)?;
-    Ok(bytes)
-}
-
-/// Sorts before the keys of windows that end at `end` or later, and after all others.
-pub(crate) fn windows_ending_from(end: i64) -> Vec<u8> {
-    memcomparable::to_vec(&end).expect("an integer is a valid key")
+/// Whether `key` is `None`, which stands for a null key and matches nothing.
+#[inline]
+pub(crate) fn is_null<K: Serialize>(key: &K) -> bool {
+    const NIL: u8 = 0xc0;
+    let mut first = [0];
+    std::any::type_name::<K>().contains("Option<")
+        && rmp_serde::encode::write(&mut &mut first[..], key).is_ok()
+        && first == [NIL]
 }
 
 /// Appends a value in MessagePack with field names, so that its type can evolve by serde's rules.
@@ -45,6 +98,34 @@ pub(crate) fn decode_value<V: DeserializeOwned>(bytes: &[u8]) -> Result<V, BoxEr
     })
 }
 
+/// Checks that an entry, if it is in `space`, has a key of the type `K` and a value of the type `V`.
+pub(crate) fn check_entry<K: DeserializeOwned, V: DeserializeOwned>(
+    space: Space,
+    key: &[u8],
+    value: &[u8],
+) -> Result<(), BoxError> {
+    let Some(key) = space.strip(key) else { return Ok(()) };
+    read_key::<K>(key)?;
+    decode_value::<V>(value).map(drop)
+}
+
+/// An optional value that stays apart from its absence even if it is `None` or `()` itself, as it
+/// would not in MessagePack.
+pub(crate) type Maybe<V> = Option<(V,)>;
+
+pub(crate) fn maybe<V>(value: Option<V>) -> Maybe<V> {
+    value.map(|value| (value,))
+}
+
+pub(crate) fn unmaybe<V>(value: Maybe<V>) -> Option<V> {
+    value.map(|(value,)| value)
+}
+
+#[cold]
+pub(crate) fn codec_error(cause: BoxError) -> Error {
+    Error::new(ErrorKind::Codec, cause)
+}
+
 #[cfg(test)]
 mod tests {
     use serde::Deserialize;
@@ -60,19 +141,22 @@ mod tests {
 
     #[test]
     fn the_stored_bytes_are_pinned() {
-        let key = b"\x80\0\0\0\0\0\0\x02\x7f\xff\xff\xff\xff\xff\xff\xff\x01de\0\0\0\0\0\0\x02";
-        assert_eq!(window_key(-1, 2, &"de").unwrap(), key);
+        let key = b"\x01\x80\0\0\0\0\0\0\x02\x7f\xff\xff\xff\xff\xff\xff\xff\x01de\0\0\0\0\0\0\x02";
+        assert_eq!(Space::Rows.key(&(2i64, -1i64, "de")).unwrap(), key);
         let totals = Totals { edits: 7, added_later: 0 };
         assert_eq!(encode_value(&totals).unwrap(), b"\x01\x81\xa5edits\x07");
         assert_eq!(decode_value::<Totals>(b"\x01\x81\xa5edits\x07").unwrap(), totals);
     }
 
     #[test]
-    fn the_expiry_bound_splits_windows_by_their_end() {
-        for end in [-5, 0, 5] {
-            let key = window_key(i64::MIN, end, &"").unwrap();
-            assert!(windows_ending_from(end) < key && key < windows_ending_from(end + 1));
-        }
+    fn a_prefix_range_ends_after_its_last_key() {
+        assert_eq!(starting_with(vec![1, 7, 255, 255]), vec![1, 7, 255, 255]..vec![1, 8]);
+    }
+
+    #[test]
+    fn only_none_is_null() {
+        assert!(is_null(&None::<u8>));
+        assert!(!is_null(&Some(0u8)) && !is_null(&()) && !is_null(&(None::<u8>, 1)));
     }
 
     #[test]

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep_until};
 use super::Shared;
 use super::tasks::Tasks;
 use crate::state::{Change, Store};
-use crate::task::{Piece, TaskId};
+use crate::task::{Piece, TaskId, dead_letters};
 
 /// A task whose barrier takes longer than this joins a later commit, and holds up no other.
 const DRAIN_PATIENCE: Duration = Duration::from_millis(100);
@@ -43,7 +43,7 @@ struct Transaction {
     membership: MembershipGuard,
     offsets: GroupOffsets,
     /// With the delivery of the last batch of each store's changes, and that batch's length.
-    changes: Vec<(Store, Vec<Change>, Delivery, u64)>,
+    changes: Vec<(Store, Arc<[Change]>, Delivery, u64)>,
     late: u64,
     dead_letters: u64,
 }
@@ -98,6 +98,7 @@ impl Committer {
             self.end(transaction).await?;
         }
         drained.iter().for_each(|(host, barrier)| host.mark_applied(*barrier));
+        self.shared.commits.send_replace(());
         if self.last_trim.elapsed() >= TRIM_INTERVAL {
             self.trim().await;
         }
@@ -120,7 +121,8 @@ impl Committer {
             // Borrowed mutably, since a task is not `Sync` and this future must be `Send`.
             for (&id, task) in tasks.running.iter_mut().filter(|(_, task)| task.is_draining()) {
                 let barrier = task.barrier.expect("it is draining");
-                if task.host.is_blocked() {
+                // Writing ahead for a stalled task would keep the transaction open.
+                if task.host.is_blocked() && !task.host.is_stalled() {
                     let outputs =
                         task.host.take(barrier, |piece| matches!(piece, Piece::Output(..)));
                     spilled.extend((!outputs.is_empty()).then_some(id));
@@ -162,6 +164,7 @@ impl Committer {
             Some(transaction) => transaction,
             None => transaction.insert(self.begin().await?),
         };
+        let mut failures = Vec::new();
         for piece in pieces {
             match piece {
                 Piece::Output(partition, batch, _backlog) => {
@@ -174,12 +177,27 @@ impl Committer {
                         transaction.changes.push((store, changes, delivery, records));
                     }
                 }
-                Piece::Position(partition, offset, metadata) => {
-                    transaction.offsets.insert(partition, CommittedOffset::new(offset, metadata));
+                Piece::Position(partition, offset, progress) => {
+                    let committed = CommittedOffset::new(offset, progress.encode());
+                    transaction.offsets.insert(partition, committed);
                 }
+                Piece::Busy => {}
+                Piece::Failed(error) => failures.push(error),
                 Piece::Late(count) => transaction.late += count,
                 Piece::DeadLetters(count) => transaction.dead_letters += count,
             }
+        }
+        transaction.dead_letters += failures.len() as u64;
+        self.write_dead_letters(failures).await
+    }
+
+    async fn write_dead_letters(&self, failures: Vec<Error>) -> Result<(), Error> {
+        let topic = self.shared.settings.dead_letters.as_ref().filter(|_| !failures.is_empty());
+        let Some(topic) = topic else { return Ok(()) };
+        let layout = self.shared.topics.layout(topic).expect("it was opened at the start");
+        for (partition, batch) in dead_letters(self.shared.client(), failures, layout).await? {
+            let partition = TopicPartition::new(topic.clone(), partition);
+            self.producer.send_batch(&partition, batch).await.map_err(from_client)?;
         }
         Ok(())
     }
@@ -245,7 +263,6 @@ impl Committer {
             summary.late += late;
             summary.dead_letters += dead_letters;
         }
-        self.shared.commits.send_replace(());
         self.consumed.extend(consumed);
         for (store, changes, delivery, records) in changes {
             store.apply(changes, delivery.await.map_err(from_client)? + records).await?;

@@ -11,7 +11,8 @@ pub(super) fn describe(plan: &Plan, topics: &Topics, settings: &Settings) -> Man
     Manifest {
         sections: sections.map(|(section, &tasks)| describe_section(section, tasks)).collect(),
         dead_letters: settings.dead_letters.as_deref().map(Into::into),
-        mermaid: plan.sections.iter().map(|section| section.graph.to_mermaid(None)).collect(),
+        globals: plan.globals.iter().map(ToString::to_string).collect(),
+        mermaid: plan.to_mermaid(),
         ..Manifest::default()
     }
 }
@@ -32,7 +33,7 @@ fn describe_section(section: &plan::Section, tasks: u32) -> Section {
         tasks,
         inputs: section.inputs.iter().map(input).collect(),
         outputs: section.outputs.iter().map(ToString::to_string).collect(),
-        routed_outputs: Vec::new(),
+        routed_outputs: section.routed_outputs.iter().map(|it| it.0.to_string()).collect(),
         stores: section.stores.iter().map(store).collect(),
     }
 }

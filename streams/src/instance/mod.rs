@@ -8,6 +8,7 @@ mod lost_offsets;
 mod manifest;
 mod member;
 mod pace;
+mod partitioning;
 mod seat;
 mod shared;
 mod status;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{BoxFuture, Either, OptionFuture, select};
+pub(crate) use ending::reach_current_end;
 pub(crate) use lost_offsets::would_count_twice;
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Log;
@@ -94,6 +96,7 @@ pub(crate) async fn run(
         let shared = Shared::prepare(log, plan.clone(), settings.clone(), is_bounded).await?;
         let shared = Arc::new(shared);
         *shared.summary.lock() = summary;
+        settings.stores.attach(&shared);
         let worked = work_until(&shared, &mut ending).await;
         summary = shared.summary.lock().clone();
 
@@ -122,7 +125,7 @@ async fn work_until(shared: &Arc<Shared>, ending: &mut Ending<'_>) -> Result<(),
     let ended = async {
         match ending {
             Ending::Signal(signal) => {
-                signal.as_mut().await;
+                select(signal.as_mut(), pin!(ending::take_awaited_ends(shared))).await;
                 // A rebuild may wait for it again.
                 *signal = Box::pin(async {});
             }

@@ -94,13 +94,11 @@ impl Shared {
 
     /// What the instance that has or is about to get `task` advertises, and whether it is this
     /// one. `None` while this one takes no part in the group.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub(crate) fn owner_of(&self, task: TaskId) -> Option<(Option<String>, bool)> {
         self.seat.decision()?.owner_of(task.into()).map(|owner| self.introduce(owner))
     }
 
     /// The same for every instance in the group.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub(crate) fn instances(&self) -> Vec<(Option<String>, bool)> {
         let decision = self.seat.decision().unwrap_or_default();
         decision.instances.iter().map(|instance| self.introduce(instance)).collect()

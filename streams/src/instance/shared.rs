@@ -1,6 +1,6 @@
 //! What all the tasks of an instance share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -18,6 +18,7 @@ use uuid::Uuid;
 
 use super::control::Control;
 use super::copies::Locks;
+use super::ending::TakenEnds;
 use super::seat::Seat;
 use super::status::Reports;
 use super::topics::Topics;
@@ -25,10 +26,16 @@ use super::{ending, lost_offsets, manifest, upgrade};
 use crate::Summary;
 use crate::app::Settings;
 use crate::plan::{Plan, invalid};
-use crate::state::{Database, StateDirectory};
-use crate::task::TaskId;
+use crate::state::{Database, GlobalTable, StateDirectory};
+use crate::task::{RunningTasks, TaskHost, TaskId};
 
-/// Once the tasks have made this much output, they pause until a commit begins.
+/// The parts of the memory budget, in eighths.
+const DATABASE_EIGHTHS: usize = 4;
+const CACHE_EIGHTHS: usize = 2;
+const FETCH_EIGHTHS: usize = 1;
+const OUTPUT_EIGHTHS: usize = 1;
+
+/// Beyond this, more output in one commit only makes it late.
 const MAX_UNCOMMITTED_OUTPUT_BYTES: usize = 16 << 20;
 
 pub(crate) struct Shared {
@@ -38,6 +45,9 @@ pub(crate) struct Shared {
     pub(crate) fetcher: Fetcher,
     /// `None` if the app has no stores.
     pub(crate) database: Option<Arc<Database>>,
+    pub(crate) globals: HashMap<Arc<str>, Arc<GlobalTable>>,
+    pub(crate) running: RunningTasks,
+    pub(crate) taken_ends: TakenEnds,
     pub(crate) summary: Mutex<Summary>,
     /// Notified when a commit may have become due, or a task cannot wait for one.
     pub(crate) wake_committer: Notify,
@@ -51,6 +61,8 @@ pub(crate) struct Shared {
     /// For each section, whether this instance has all its tasks.
     pub(super) owns_section: Vec<AtomicBool>,
     output_bytes: AtomicUsize,
+    /// Once the tasks have made this much output, they pause until a commit begins.
+    max_output_bytes: usize,
     pub(super) directory: Option<Arc<StateDirectory>>,
     log: Log,
     pub(super) control: Control,
@@ -80,8 +92,10 @@ impl Shared {
 
         let place = state_root(log, &settings)?.map(|root| root.join(&*settings.name));
         let stores = plan.sections.iter().flat_map(|section| &section.stores);
-        let stores: Vec<_> = stores.map(|store| store.name.clone()).collect();
-        let database_bytes = settings.memory_budget_bytes / 2;
+        let globals = plan.globals.iter().map(|topic| GlobalTable::store_name(topic));
+        let stores: Vec<_> = stores.map(|store| store.name.clone()).chain(globals).collect();
+        let eighth = settings.memory_budget_bytes / 8;
+        let database_bytes = eighth * DATABASE_EIGHTHS;
         let open = tokio::task::spawn_blocking(move || {
             let directory = place.map(|place| StateDirectory::lock_first_free(&place));
             let directory = directory.transpose()?.map(Arc::new);
@@ -91,6 +105,14 @@ impl Shared {
         });
         let (directory, database) =
             open.await.map_err(|cause| Error::new(ErrorKind::Panicked, cause))??;
+
+        let fetching = FetcherConfig::default().buffer_bytes(eighth * FETCH_EIGHTHS);
+        let mut globals = HashMap::new();
+        for topic in &plan.globals {
+            let database = database.as_ref().expect("a global table is a store");
+            let table = GlobalTable::load(client, database, topic, fetching.clone()).await?;
+            globals.insert(topic.clone(), Arc::new(table));
+        }
 
         let instance = directory.as_ref().map_or_else(Uuid::new_v4, |locked| locked.instance());
         let manifest = manifest::describe(&plan, &topics, &settings);
@@ -103,8 +125,11 @@ impl Shared {
             plan,
             settings,
             topics,
-            fetcher: client.fetcher(FetcherConfig::default()),
+            fetcher: client.fetcher(fetching),
             database,
+            globals,
+            running: RunningTasks::default(),
+            taken_ends: TakenEnds::default(),
             summary: Mutex::default(),
             wake_committer: Notify::new(),
             cache_bytes_each: AtomicUsize::new(0),
@@ -113,6 +138,7 @@ impl Shared {
             is_ready: watch::Sender::new(false),
             ends,
             output_bytes: AtomicUsize::new(0),
+            max_output_bytes: MAX_UNCOMMITTED_OUTPUT_BYTES.min(eighth * OUTPUT_EIGHTHS),
             directory,
             log: log.clone(),
         })
@@ -120,6 +146,18 @@ impl Shared {
 
     pub(crate) fn client(&self) -> &Client {
         host::client(&self.log)
+    }
+
+    pub(crate) fn log(&self) -> &Log {
+        &self.log
+    }
+
+    /// Waits until each task has begun and applied one more commit.
+    pub(crate) async fn commit_every_task(&self) {
+        _ = self.is_ready.subscribe().wait_for(|&is_ready| is_ready).await;
+        let hosts = self.running.hosts().into_iter();
+        let commits: Vec<_> = hosts.map(TaskHost::request_commit).collect();
+        _ = self.commits.subscribe().wait_for(|()| commits.iter().all(|is_done| is_done())).await;
     }
 
     /// Where a task stops reading `partition`.
@@ -132,23 +170,24 @@ impl Shared {
 
     pub(crate) fn add_output(&self, bytes: usize) {
         if bytes > 0
-            && self.output_bytes.fetch_add(bytes, SeqCst) + bytes >= MAX_UNCOMMITTED_OUTPUT_BYTES
+            && self.output_bytes.fetch_add(bytes, SeqCst) + bytes >= self.max_output_bytes
         {
             self.wake_committer.notify_one();
         }
     }
 
     pub(crate) fn is_output_full(&self) -> bool {
-        self.output_bytes.load(SeqCst) >= MAX_UNCOMMITTED_OUTPUT_BYTES
+        self.output_bytes.load(SeqCst) >= self.max_output_bytes
     }
 
     pub(super) fn forget_output(&self) {
         self.output_bytes.store(0, SeqCst);
     }
 
-    /// Divides the caches' half of the memory budget among this many stores.
+    /// Divides the caches' part of the memory budget among this many stores.
     pub(super) fn share_cache(&self, stores: usize) {
-        self.cache_bytes_each.store(self.settings.memory_budget_bytes / 2 / stores.max(1), Relaxed);
+        let bytes = self.settings.memory_budget_bytes / 8 * CACHE_EIGHTHS;
+        self.cache_bytes_each.store(bytes / stores.max(1), Relaxed);
     }
 }
 
@@ -162,9 +201,10 @@ fn state_root(log: &Log, settings: &Settings) -> Result<Option<PathBuf>, Error> 
         let advice = "there is no home directory to keep state in; set MILLSTREAM_STATE_DIR";
         home.map(|home| home.join("millstream")).ok_or_else(|| invalid(advice))
     };
+    let is_driven = settings.driven_watermark.is_some();
     Ok(
         match (
-            settings.state_directory.clone().or_else(|| variable("MILLSTREAM_STATE_DIR")),
+            settings.state_directory.clone().or_else(|| variable("MILLSTREAM_STATE_DIR").filter(|_| !is_driven)),
             host::home(log),
         ) {
             (Some(chosen), _) => Some(chosen),

@@ -50,7 +50,6 @@ impl Reports {
 
 impl Shared {
     /// Says why a task cannot go on for now, or with `None` that it can again.
-    #[expect(dead_code)]
     pub(crate) fn note_stall(&self, id: TaskId, cause: Option<String>) {
         match cause {
             Some(cause) => self.reports.note_stall(id, &cause, None),

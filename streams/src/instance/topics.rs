@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use millstream_client::{Client, NewTopic};
+use millstream_client::NewTopic;
 use millstream_core::Error;
 use millstream_log::Log;
 use millstream_log::host::{self, Layout, from_client, open_for_writing};
 use millstream_protocol::{PartitionId, TopicId, TopicPartition};
 
+use super::partitioning::{check_meeting, count_tasks};
 use crate::app::Settings;
-use crate::plan::{MAX_INTERNAL_RECORD_BYTES, Plan, Section, invalid};
+use crate::plan::{Input, MAX_INTERNAL_RECORD_BYTES, Plan, invalid};
 use crate::state::TOMBSTONE_RETENTION;
 
 /// Leaves room for a batch's header around the largest record.
@@ -25,11 +26,12 @@ const MAX_DEAD_LETTER_BYTES: usize = 16 << 20;
 #[derive(Default)]
 pub(crate) struct Topics {
     /// How many tasks each section has.
-    pub(super) tasks: Vec<u32>,
+    pub(crate) tasks: Vec<u32>,
     layouts: HashMap<Arc<str>, Layout>,
     /// How many tasks write to each repartition topic.
     senders: HashMap<Arc<str>, u32>,
-    changelog_ids: HashMap<Arc<str>, Option<TopicId>>,
+    /// Those of inputs and changelogs.
+    ids: HashMap<Arc<str>, Option<TopicId>>,
 }
 
 impl Topics {
@@ -40,15 +42,18 @@ impl Topics {
     ) -> Result<Self, Error> {
         let client = host::client(log);
         let mut topics = Self::default();
-        for section in &plan.sections {
-            for topic in &section.outputs {
-                topics.layouts.insert(topic.clone(), open_for_writing(log, topic).await?);
-            }
-            let tasks = count_tasks(client, section).await?;
-            topics.tasks.push(tasks);
+        for topic in plan.sections.iter().flat_map(|section| &section.outputs) {
+            topics.layouts.insert(topic.clone(), open_for_writing(log, topic).await?);
+        }
+        topics.tasks = count_tasks(client, &settings.name, plan).await?;
+        for meeting in &plan.meetings {
+            check_meeting(client, meeting).await?;
+        }
+        for (section, tasks) in plan.sections.iter().zip(topics.tasks.clone()) {
             for topic in &section.repartition_outputs {
                 // One that exists keeps its size, and with it the state behind it.
-                let new = internal(topic, tasks).config("retention.ms", "-1");
+                let partitions = topics.tasks[plan.reader_of(topic)];
+                let new = internal(topic, partitions).config("retention.ms", "-1");
                 client.ensure_topic(new).await.map_err(from_client)?;
                 topics.layouts.insert(topic.clone(), open_for_writing(log, topic).await?);
                 topics.senders.insert(topic.clone(), tasks);
@@ -61,14 +66,19 @@ impl Topics {
                 if changelog.partition_count() != tasks {
                     return Err(invalid(format!(
                         "the state {} was built from {} partitions, but its input {} now has \
-                         {tasks}, so keys have moved; give the app a new name to rebuild it",
+                         {tasks}, so keys have moved; rebuild it with `millstream app reset {}`",
                         store.name,
                         changelog.partition_count(),
                         section.inputs[0].topic,
+                        settings.name,
                     )));
                 }
-                topics.changelog_ids.insert(store.changelog.clone(), changelog.id);
+                topics.ids.insert(store.changelog.clone(), changelog.id);
             }
+        }
+        for Input { topic, .. } in plan.inputs() {
+            let id = client.describe_topic(topic).await.map_err(from_client)?.id;
+            topics.ids.insert(topic.clone(), id);
         }
         if let Some(topic) = &settings.dead_letters {
             if plan.inputs().any(|input| input.topic == *topic) {
@@ -84,8 +94,8 @@ impl Topics {
         Ok(topics)
     }
 
-    pub(crate) fn layout(&self, topic: &str) -> Layout {
-        self.layouts[topic]
+    pub(crate) fn layout(&self, topic: &str) -> Option<Layout> {
+        self.layouts.get(topic).copied()
     }
 
     /// The smallest batch limit among the topics that the app writes.
@@ -98,8 +108,8 @@ impl Topics {
         self.senders.get(topic).map_or(1, |&tasks| tasks as usize)
     }
 
-    pub(crate) fn id(&self, changelog: &str) -> Option<TopicId> {
-        self.changelog_ids[changelog]
+    pub(crate) fn id(&self, topic: &str) -> Option<TopicId> {
+        self.ids.get(topic).copied().flatten()
     }
 
     /// Every partition of `topic`, an input of the section at `index`.
@@ -119,22 +129,4 @@ fn internal(topic: &str, partitions: u32) -> NewTopic {
         .config("max.message.bytes", MAX_INTERNAL_BATCH_BYTES.to_string())
         // Timestamps are event times, which can lie ahead of the broker's clock.
         .config("message.timestamp.after.max.ms", i64::MAX.to_string())
-}
-
-/// A section's inputs must have equally many partitions.
-async fn count_tasks(client: &Client, section: &Section) -> Result<u32, Error> {
-    let mut counts = Vec::new();
-    for input in &section.inputs {
-        counts.push(
-            client.describe_topic(&input.topic).await.map_err(from_client)?.partition_count(),
-        );
-    }
-    match counts.iter().position(|&count| count != counts[0]) {
-        None => Ok(counts[0]),
-        Some(other) => Err(invalid(format!(
-            "{} has {} partitions and {} has {}, but topics that are read together need the same \
-             number; add partitions to the smaller",
-            section.inputs[0].topic, counts[0], section.inputs[other].topic, counts[other],
-        ))),
-    }
 }

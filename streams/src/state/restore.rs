@@ -54,6 +54,10 @@ impl Replay {
         Ok(Self { reader: fetcher.read(store.changelog.clone(), from), store, end })
     }
 
+    pub(super) fn position(&self) -> Offset {
+        self.reader.position()
+    }
+
     /// How many offsets it is from where the changelog ended when it was opened.
     pub(crate) fn remaining(&self) -> u64 {
         self.end.0.saturating_sub(self.reader.position().0)
@@ -113,8 +117,9 @@ fn read_changes(
     records.skip_to(from);
     while let Some(record) = records.next() {
         let record = record?;
-        let key = record.key.ok_or("a record has no key")?.to_vec();
-        changes.push(Change { key, value: record.value.map(<[u8]>::to_vec) });
+        // A global table's topic can have records without a key, which are no rows.
+        let value = record.value.map(<[u8]>::to_vec);
+        changes.extend(record.key.map(|key| Change { key: key.to_vec(), value }));
     }
     Ok(())
 }

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Timestamp;
 use millstream_protocol::{Offset, PartitionId, TopicId, TopicPartition};
-use rocksdb::{ReadOptions, WriteBatch};
+use rocksdb::{DBRawIterator, ReadOptions, WriteBatch};
 use serde::{Deserialize, Serialize};
 
 use super::{Database, database};
 use crate::format::state::{decode_value, encode_value};
 
-// After the partition, one byte says what a key is for.
+// After the partition's four bytes, one says what a key is for.
+const PREFIX_BYTES: usize = 5;
 const POSITION: u8 = 0;
 const DATA: u8 = 1;
 const PAST_DATA: u8 = 2;
@@ -38,6 +39,8 @@ pub(crate) struct Store {
     family: Arc<str>,
     pub(crate) changelog: TopicPartition,
     pub(super) changelog_id: Option<TopicId>,
+    /// The partition that its rows are kept under.
+    rows_under: PartitionId,
 }
 
 impl Store {
@@ -47,7 +50,13 @@ impl Store {
         changelog: TopicPartition,
         changelog_id: Option<TopicId>,
     ) -> Self {
-        Self { database, family: database::family(name).into(), changelog, changelog_id }
+        let (family, rows_under) = (database::family(name).into(), changelog.partition);
+        Self { database, family, changelog, changelog_id, rows_under }
+    }
+
+    /// Keeps its rows with those of the first partition.
+    pub(super) fn sharing_rows(self) -> Self {
+        Self { rows_under: PartitionId(0), ..self }
     }
 
     /// Reads the value of `key`. It blocks if that is not in memory.
@@ -59,42 +68,29 @@ impl Store {
         self.get_in(DATA, key, read)
     }
 
-    /// The first `limit` keys from `from` up to `to`. It blocks.
-    pub(crate) fn keys(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<Vec<u8>>, Error> {
-        self.keys_in(self.full_key(DATA, from)..self.full_key(DATA, to), limit)
-    }
-
-    fn keys_in(&self, range: Range<Vec<u8>>, limit: usize) -> Result<Vec<Vec<u8>>, Error> {
+    /// The entries in `range`. It blocks if they are not in memory.
+    pub(crate) fn cursor(&self, range: &Range<Vec<u8>>) -> Cursor<'_> {
         let mut options = ReadOptions::default();
-        options.set_iterate_upper_bound(range.end);
-        options.fill_cache(false);
+        options.set_iterate_upper_bound(self.full_key(DATA, &range.end));
         let family = self.database.family(&self.family);
-        let mut cursor = self.database.db.raw_iterator_cf_opt(family, options);
-        cursor.seek(range.start);
-        let prefix_bytes = self.full_key(DATA, &[]).len();
-        let mut keys = Vec::new();
-        while let Some(key) = cursor.key().filter(|_| keys.len() < limit) {
-            keys.push(key[prefix_bytes..].to_vec());
-            cursor.next();
-        }
-        cursor.status().map_err(|cause| self.database.failed(cause))?;
-        Ok(keys)
+        let mut entries = self.database.db.raw_iterator_cf_opt(family, options);
+        entries.seek(self.full_key(DATA, &range.start));
+        Cursor { entries, database: &self.database }
     }
 
     /// Whether it holds nothing. It blocks.
     pub(crate) fn is_empty(&self) -> Result<bool, Error> {
-        let range = self.full_key(DATA, &[])..self.full_key(PAST_DATA, &[]);
-        Ok(self.keys_in(range, 1)?.is_empty())
+        Ok(self.cursor(&(Vec::new()..vec![u8::MAX])).entry()?.is_none())
     }
 
     /// Applies committed changes, which bring the store up to `next_offset` of its changelog.
     pub(crate) async fn apply(
         &self,
-        changes: Vec<Change>,
+        changes: impl AsRef<[Change]> + Send + 'static,
         next_offset: Offset,
     ) -> Result<(), Error> {
         let store = self.clone();
-        self.database.in_turn(move || store.write(&changes, next_offset)).await
+        self.database.in_turn(move || store.write(changes.as_ref(), next_offset)).await
     }
 
     pub(super) async fn position(&self) -> Result<Option<Position>, Error> {
@@ -145,7 +141,29 @@ impl Store {
     }
 
     fn full_key(&self, space: u8, key: &[u8]) -> Vec<u8> {
-        let PartitionId(partition) = self.changelog.partition;
+        let PartitionId(partition) = if space == DATA { self.rows_under } else { self.changelog.partition };
         [&partition.to_be_bytes()[..], &[space], key].concat()
     }
 }
+
+/// A place among a store's entries.
+pub(crate) struct Cursor<'a> {
+    entries: DBRawIterator<'a>,
+    database: &'a Database,
+}
+
+impl Cursor<'_> {
+    /// The key and the value here, unless it is past the last.
+    pub(crate) fn entry(&self) -> Result<Option<KeyAndValue<'_>>, Error> {
+        match self.entries.item() {
+            Some((key, value)) => Ok(Some((&key[PREFIX_BYTES..], value))),
+            None => self.entries.status().map(|()| None).map_err(|it| self.database.failed(it)),
+        }
+    }
+
+    pub(crate) fn advance(&mut self) {
+        self.entries.next();
+    }
+}
+
+type KeyAndValue<'a> = (&'a [u8], &'a [u8]);

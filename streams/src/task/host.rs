@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use millstream_core::host::Barrier;
-use millstream_log::host::{Assignment, Outlet, TaskIo};
+use millstream_control::format::Progress;
+use millstream_core::Error;
+use millstream_core::host::{Barrier, Supervisor};
+use millstream_log::host::{Assignment, Outlet, TaskIo, direct_outlet};
 use millstream_protocol::batch::BatchBuilder;
 use millstream_protocol::{Offset, PartitionId, TopicPartition};
 use parking_lot::Mutex;
@@ -14,17 +16,25 @@ use parking_lot::Mutex;
 use super::TaskId;
 use super::input::{OpenedInput, TaskInput};
 use super::output::{Backlog, TaskOutlet};
+use super::turns::Turns;
+use crate::engine::Clock;
 use crate::instance::Shared;
-use crate::state::{Change, Store};
+use crate::plan::Section;
+use crate::state::{Change, GlobalTable, Store};
 
 /// Part of what a commit writes.
 pub(crate) enum Piece {
     Output(TopicPartition, BatchBuilder, Backlog),
-    Changes(Store, Vec<Change>),
-    /// An input's next offset, and its watermarks as metadata.
-    Position(TopicPartition, Offset, String),
+    Changes(Store, Arc<[Change]>),
+    /// An input's next offset.
+    Position(TopicPartition, Offset, Progress),
+    /// Time has brought more work than this commit holds.
+    Busy,
     Late(u64),
+    /// How many of the outputs are dead letters.
     DeadLetters(u64),
+    /// An element whose record is to become a dead letter.
+    Failed(Error),
 }
 
 pub(crate) struct TaskHost {
@@ -35,7 +45,11 @@ pub(crate) struct TaskHost {
     stores: HashMap<Arc<str>, Store>,
     /// Each with the barrier that it comes before.
     pieces: Mutex<Vec<(Barrier, Piece)>>,
+    pub(super) turns: Turns,
+    /// How many commits it has begun, and how many have reached its stores.
+    begun: AtomicU64,
     applied: AtomicU64,
+    stalls: AtomicUsize,
     has_progress: AtomicBool,
     is_urgent: AtomicBool,
     pub(super) inputs_behind: AtomicUsize,
@@ -51,11 +65,14 @@ impl TaskHost {
     ) -> Self {
         Self {
             id,
+            turns: Turns::new(shared.plan.sections[id.section].inputs.iter().map(|it| it.turn)),
             shared,
             inputs: Mutex::new(inputs),
             stores,
             pieces: Mutex::default(),
+            begun: AtomicU64::new(0),
             applied: AtomicU64::new(0),
+            stalls: AtomicUsize::new(0),
             has_progress: AtomicBool::new(false),
             is_urgent: AtomicBool::new(false),
             inputs_behind: AtomicUsize::new(0),
@@ -71,10 +88,55 @@ impl TaskHost {
         self.stores[name].clone()
     }
 
-    /// The memory that one of its stores' caches may take.
-    #[inline]
-    pub(crate) fn cache_bytes(&self) -> usize {
-        self.shared.cache_bytes_each.load(Relaxed)
+    pub(crate) fn global(&self, topic: &str) -> Arc<GlobalTable> {
+        self.shared.globals[topic].clone()
+    }
+
+    pub(super) fn section(&self) -> &Section {
+        &self.shared.plan.sections[self.id.section]
+    }
+
+    pub(crate) fn app(&self) -> &str {
+        &self.shared.settings.name
+    }
+
+    /// What tells an input from an earlier topic of the same name.
+    pub(crate) fn topic_identity(&self, topic: &str) -> String {
+        let id = self.shared.topics.id(topic);
+        id.map_or_else(|| topic.to_owned(), |id| id.0.simple().to_string())
+    }
+
+    pub(crate) fn clock(&self) -> Clock {
+        self.shared.settings.clock.clone()
+    }
+
+    pub(crate) fn may_coalesce(&self, store: &str) -> bool {
+        self.section().stores.iter().any(|it| *it.name == *store && it.may_coalesce)
+    }
+
+    /// The memory for each of a store's parts: changes, those being committed, and two
+    /// generations of cache.
+    pub(crate) fn share_bytes(&self) -> usize {
+        self.shared.cache_bytes_each.load(Relaxed) / 4
+    }
+
+    pub(crate) fn can_idle(&self) -> bool {
+        self.shared.settings.idle_after.is_some()
+    }
+
+    /// The inputs whose elements can get to `topic`.
+    pub(crate) fn inputs_feeding(&self, topic: &str) -> Vec<usize> {
+        self.section().feeders[topic].iter().copied().collect()
+    }
+
+    /// Whether these inputs were all idle at the barrier that is on its way.
+    pub(crate) fn were_idle(&self, inputs: &[usize]) -> bool {
+        self.turns.were_idle(inputs)
+    }
+
+    /// A way into its transactions.
+    pub(crate) fn internal_outlet(self: &Arc<Self>, topic: &Arc<str>) -> Box<dyn Outlet> {
+        Box::new(TaskOutlet::new(self.clone(), topic.clone()))
     }
 
     pub(crate) fn deposit(&self, before: Barrier, piece: Piece) {
@@ -85,7 +147,15 @@ impl TaskHost {
     pub(crate) fn take(&self, barrier: Barrier, wanted: impl Fn(&Piece) -> bool) -> Vec<Piece> {
         let mut pieces = self.pieces.lock();
         let taken = pieces.extract_if(.., |(before, piece)| *before <= barrier && wanted(piece));
-        taken.map(|(_, piece)| piece).collect()
+        let mut taken: Vec<_> = taken.map(|(_, piece)| piece).collect();
+        if taken.iter().any(|piece| matches!(piece, Piece::Busy)) {
+            for piece in &mut taken {
+                if let Piece::Position(.., progress) = piece {
+                    progress.is_busy = true;
+                }
+            }
+        }
+        taken
     }
 
     /// Records that the stores hold everything before `barrier`.
@@ -93,9 +163,11 @@ impl TaskHost {
         self.applied.store(barrier.0, SeqCst);
     }
 
-    /// Whether the stores hold everything sealed by the barriers before this one.
-    pub(crate) fn has_applied_all_before(&self, barrier: Barrier) -> bool {
-        self.applied.load(SeqCst) + 1 >= barrier.0
+    /// Asks for a commit that has yet to begin, and gives a way to tell when it has been applied.
+    pub(crate) fn request_commit(self: Arc<Self>) -> impl Fn() -> bool {
+        let begun = self.begun.load(SeqCst);
+        self.note_progress();
+        move || self.applied.load(SeqCst) > begun || !self.shared.running.contains(self.id)
     }
 
     /// Says that there is something to commit.
@@ -131,7 +203,13 @@ impl TaskHost {
         self.blocked_outlets.load(SeqCst) > 0
     }
 
+    /// Whether it waits for a service that is down.
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.stalls.load(SeqCst) > 0
+    }
+
     pub(super) fn clear_progress(&self) {
+        self.begun.fetch_add(1, SeqCst);
         self.has_progress.store(false, SeqCst);
         self.is_urgent.store(false, SeqCst);
     }
@@ -144,6 +222,33 @@ impl TaskIo for TaskHost {
     }
 
     fn outlet(self: Arc<Self>, topic: &Arc<str>) -> Box<dyn Outlet> {
-        Box::new(TaskOutlet::new(self, topic.clone()))
+        match self.shared.settings.is_at_least_once {
+            true => direct_outlet(self.shared.log(), topic),
+            false => self.internal_outlet(topic),
+        }
+    }
+}
+
+impl Supervisor for TaskHost {
+    fn dead_letter(&self, before: Barrier, error: Error) {
+        self.deposit(before, Piece::Failed(error));
+    }
+
+    fn stall(self: Arc<Self>, error: &Error) -> Box<dyn Send> {
+        // Of the calls that wait, the first holds up the rest.
+        if self.stalls.fetch_add(1, SeqCst) == 0 {
+            self.shared.note_stall_by(self.id, error);
+        }
+        Box::new(Stall(self))
+    }
+}
+
+struct Stall(Arc<TaskHost>);
+
+impl Drop for Stall {
+    fn drop(&mut self) {
+        if self.0.stalls.fetch_sub(1, SeqCst) == 1 {
+            self.0.shared.note_stall(self.0.id, None);
+        }
     }
 }

@@ -6,49 +6,73 @@ use std::task::{Context, Waker};
 
 use millstream_control::format::Progress;
 use millstream_core::Error;
-use millstream_core::host::{Barrier, Cx};
+use millstream_core::host::{Barrier, Cx, NO_TIME, Stamp};
 use millstream_log::Timestamp;
-use millstream_log::host::{Assignment, Batcher, Lane, Status, TaskIo};
+use millstream_log::host::{Assignment, Batcher, Lane, Status};
 use millstream_protocol::Offset;
-use millstream_protocol::batch::{Header, RecordRef};
+use millstream_protocol::batch::RecordRef;
 
+use super::dead_letter::Reasons;
+use super::quiet::Quiet;
 use super::{Piece, TaskHost};
-
-/// How much of an error goes into a dead letter's header.
-const MAX_CAUSE_CHARS: usize = 1000;
+use crate::engine::Turn;
+use crate::plan::Input;
 
 /// An input at its committed position.
 pub(super) struct OpenedInput {
+    /// Its place among its section's inputs.
+    pub(super) index: usize,
     pub(super) lane: Lane,
     /// `None` until a position has been committed. The first is committed at once, or a restart
     /// would resolve `Start::End` again and skip what came between.
     pub(super) committed: Option<Offset>,
-    /// Skipping a repartitioned record would hide a changed type, so those always fail.
-    pub(super) allows_dead_letters: bool,
+    /// How far it is known to reach, before anything has been fetched.
+    pub(super) known_end: Offset,
 }
 
 pub(super) struct TaskInput {
     task: Arc<TaskHost>,
+    index: usize,
     lane: Option<Lane>,
     /// The position at the last barrier.
     sealed: Option<Offset>,
+    known_end: Offset,
+    /// Whether the end that the app takes for it, in its turn, has yet to be added to `known_end`.
+    awaits_end: bool,
     is_behind: bool,
+    /// `None` if no other input waits for it.
+    turn: Option<Turn>,
+    lowest_watermark: i64,
+    quiet: Option<Quiet>,
     dead_letters: Option<Batcher>,
     dead_letter_count: u64,
 }
 
 impl TaskInput {
-    pub(super) fn new(task: Arc<TaskHost>, input: OpenedInput) -> Self {
-        let topic =
-            task.shared.settings.dead_letters.as_ref().filter(|_| input.allows_dead_letters);
+    pub(super) fn new(task: Arc<TaskHost>, opened: OpenedInput) -> Self {
+        let (section, settings) = (task.section(), &task.shared.settings);
+        let Input { is_repartition, is_awaited, turn, .. } = section.inputs[opened.index];
+        // Skipping a repartitioned record would hide a changed type, so those always fail.
+        let dead_letters = settings.dead_letters.as_ref().filter(|_| !is_repartition);
+        let idle_after = settings.idle_after.filter(|_| task.can_idle() && !is_repartition);
         Self {
-            dead_letters: topic.map(|topic| Batcher::new(task.clone().outlet(topic))),
-            task,
-            lane: Some(input.lane),
-            sealed: input.committed,
+            index: opened.index,
+            lane: Some(opened.lane),
+            sealed: opened.committed,
+            known_end: opened.known_end,
+            awaits_end: is_awaited || settings.is_draining,
             is_behind: false,
+            turn: (section.takes_turns() && turn != Turn::Free).then_some(turn),
+            lowest_watermark: NO_TIME,
+            quiet: idle_after.map(|timeout| Quiet::new(timeout, settings.advances_when_idle)),
+            dead_letters: dead_letters.map(|topic| Batcher::new(task.internal_outlet(topic))),
             dead_letter_count: 0,
+            task: task.clone(),
         }
+    }
+
+    fn planned(&self) -> &Input {
+        &self.task.section().inputs[self.index]
     }
 
     fn set_behind(&mut self, is_behind: bool) {
@@ -61,6 +85,38 @@ impl TaskInput {
             _ => {}
         }
     }
+
+    fn has_unread(&mut self, lane: &Lane, cx: &Cx) -> bool {
+        if self.awaits_end
+            && let Some(end) = self.task.shared.taken_ends.poll(lane.partition(), cx)
+        {
+            (self.awaits_end, self.known_end) = (false, self.known_end.max(end));
+        }
+        (self.awaits_end && self.planned().is_awaited)
+            || lane.has_unread()
+            || (lane.progress().position < self.known_end && !lane.is_at_end())
+    }
+
+    /// Moves its watermarks for reasons other than records. Returns whether there is news of them.
+    fn move_time(&mut self, lane: &mut Lane, has_unread: bool, cx: &mut Cx) -> bool {
+        let mut has_news = self.quiet.as_mut().is_some_and(|quiet| quiet.poll(lane, has_unread, cx));
+        let mut raise = |watermark: &mut i64, to: i64| {
+            has_news |= to > *watermark;
+            *watermark = to.max(*watermark);
+        };
+        let (settings, times) = (&self.task.shared.settings, lane.times_mut());
+        if self.task.can_idle() {
+            let pace = self.task.turns.pace(self.index, times, cx);
+            let idle = times.watermarks.iter_mut().zip(&times.idle).filter(|(_, idle)| **idle);
+            idle.for_each(|(watermark, _)| raise(watermark, pace));
+        }
+        if !self.planned().is_repartition {
+            let is_drained = settings.is_draining && !self.awaits_end && !has_unread;
+            let floor = settings.driven_watermark.as_ref().map_or(NO_TIME, |it| it.load(SeqCst));
+            raise(&mut times.watermarks[0], if is_drained { i64::MAX } else { floor });
+        }
+        has_news
+    }
 }
 
 impl Assignment for TaskInput {
@@ -69,26 +125,46 @@ impl Assignment for TaskInput {
         let lane = &mut lanes[0];
         lane.set_end(self.task.shared.read_limit(self.task.id, lane.partition()));
         self.set_behind(!lane.is_caught_up());
+        let has_unread = self.has_unread(lane, cx);
+        let has_news = self.move_time(lane, has_unread, cx);
+        if self.turn.is_some() {
+            let watermarks = lane.progress().times.watermarks.iter();
+            self.lowest_watermark = watermarks.copied().min().unwrap_or(NO_TIME);
+            self.task.turns.set_unread(self.index, has_unread, cx);
+        }
 
         let has_progress = self.sealed != Some(lane.progress().position);
-        if has_progress {
+        if has_progress || has_news {
             self.task.note_progress();
         }
-        // Having progress, the task is sure to be woken by the next commit's barrier.
+        // Either way a commit is due, whose barrier wakes the task.
         let must_commit =
-            has_progress && (self.task.is_urgent() || self.task.shared.is_output_full());
+            self.task.is_urgent() || (has_progress && self.task.shared.is_output_full());
         let dead_letters =
             self.dead_letters.as_mut().map(|batcher| batcher.poll_ready(&mut cx.task()));
         let is_blocked = dead_letters.is_some_and(|ready| ready.is_pending());
         Ok(if must_commit || is_blocked { Status::Paused } else { Status::Reading })
     }
 
+    fn takes_turns(&self) -> bool {
+        self.turn.is_some()
+    }
+
+    fn admit(&mut self, stamp: &Stamp, cx: &mut Cx) -> Option<i64> {
+        let watermark = match self.planned().is_repartition {
+            true => stamp.watermark.min(self.lowest_watermark),
+            false => stamp.watermark,
+        };
+        self.task.turns.admit(self.index, self.turn?.time(stamp.time, watermark), cx)
+    }
+
     fn at_barrier(&mut self, barrier: Barrier, lanes: &[Lane]) {
-        let (partition, progress) = (lanes[0].partition().clone(), lanes[0].progress());
-        self.sealed = Some(progress.position);
-        let metadata =
-            Progress { watermarks: progress.watermarks.clone(), is_busy: false }.encode();
-        self.task.deposit(barrier, Piece::Position(partition, progress.position, metadata));
+        let (partition, position) = (lanes[0].partition().clone(), lanes[0].progress().position);
+        let times = &lanes[0].progress().times;
+        self.sealed = Some(position);
+        self.task.turns.note_barrier(self.index, !times.idle.contains(&false));
+        let progress = Progress { watermarks: times.watermarks.clone(), leap: times.leap, is_busy: false };
+        self.task.deposit(barrier, Piece::Position(partition, position, progress));
         if let Some(batcher) = &mut self.dead_letters {
             let flushed =
                 batcher.poll_flush(Some(barrier), &mut Context::from_waker(Waker::noop()));
@@ -102,22 +178,9 @@ impl Assignment for TaskInput {
         let (Some(batcher), Some(origin)) = (&mut self.dead_letters, error.origin()) else {
             return Err(error);
         };
-        // Kafka Connect's names, so that one tool reads every dead letter.
-        let context = [
-            ("__connect.errors.topic", origin.topic().to_owned()),
-            ("__connect.errors.partition", origin.partition().to_string()),
-            ("__connect.errors.offset", origin.offset().to_string()),
-            (
-                "__connect.errors.exception.message",
-                format!("{:.MAX_CAUSE_CHARS$}", format!("{error:#}")),
-            ),
-        ];
-        let context = context
-            .iter()
-            .map(|(name, text)| Header { key: name.as_bytes(), value: Some(text.as_bytes()) });
-        let partition = origin.partition() % batcher.partitions();
+        let (partition, reasons) = (origin.partition() % batcher.partitions(), Reasons::of(&error));
         let (now, content) = (Timestamp::now().as_millis(), (record.key, record.value));
-        batcher.push(partition, now, content, record.headers.chain(context))?;
+        batcher.push(partition, now, content, record.headers.chain(reasons.headers()))?;
         self.dead_letter_count += 1;
         Ok(())
     }

@@ -1,9 +1,13 @@
 //! A task: one section running over one partition, and what its stages hand to commits.
 
+mod dead_letter;
 mod host;
 mod input;
 mod output;
+mod quiet;
+mod running;
 mod start;
+mod turns;
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,7 +16,9 @@ use millstream_core::Running;
 use millstream_core::host::{Barrier, Run};
 use millstream_protocol::PartitionId;
 
+pub(crate) use dead_letter::dead_letters;
 pub(crate) use host::{Piece, TaskHost};
+pub(crate) use running::RunningTasks;
 pub(crate) use start::start;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,5 +59,11 @@ impl Task {
     /// Whether a barrier is on its way and has yet to reach every sink.
     pub(crate) fn is_draining(&self) -> bool {
         self.barrier.is_some_and(|barrier| !self.run.barriers().has_reached(barrier))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.host.shared.running.remove(&self.host);
     }
 }

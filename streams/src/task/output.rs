@@ -8,10 +8,12 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll};
 
+use futures::FutureExt;
+use futures::future::{BoxFuture, MaybeDone, maybe_done};
 use futures::task::AtomicWaker;
 use millstream_core::Error;
 use millstream_core::host::Barrier;
-use millstream_log::host::{Layout, Outlet};
+use millstream_log::host::{Layout, Outlet, open_for_writing};
 use millstream_protocol::batch::BatchBuilder;
 use millstream_protocol::{PartitionId, TopicPartition};
 
@@ -44,7 +46,8 @@ impl Drop for Backlog {
 pub(super) struct TaskOutlet {
     task: Arc<TaskHost>,
     topic: Arc<str>,
-    layout: Layout,
+    /// A routed sink's topics are looked up only when they are first written to.
+    layout: MaybeDone<BoxFuture<'static, Result<Layout, Error>>>,
     next_barrier: Barrier,
     held: Arc<Held>,
     /// Sent since the instance was last told.
@@ -54,8 +57,10 @@ pub(super) struct TaskOutlet {
 
 impl TaskOutlet {
     pub(super) fn new(task: Arc<TaskHost>, topic: Arc<str>) -> Self {
+        let (log, name) = (task.shared.log().clone(), topic.clone());
+        let open = || maybe_done(async move { open_for_writing(&log, &name).await }.boxed());
         Self {
-            layout: task.shared.topics.layout(&topic),
+            layout: task.shared.topics.layout(&topic).map_or_else(open, |it| MaybeDone::Done(Ok(it))),
             task,
             topic,
             next_barrier: Barrier(1),
@@ -68,6 +73,9 @@ impl TaskOutlet {
 
 impl Outlet for TaskOutlet {
     fn poll_ready(&mut self, task: &mut Context<'_>) -> Poll<Result<Layout, Error>> {
+        std::task::ready!(self.layout.poll_unpin(task));
+        let MaybeDone::Done(layout) = &self.layout else { unreachable!("it is never taken") };
+        let layout = layout.clone()?;
         self.task.shared.add_output(std::mem::take(&mut self.unreported_bytes));
         self.held.sink.register(task.waker());
         let is_blocked = self.held.bytes.load(SeqCst) >= MAX_BACKLOG_BYTES;
@@ -80,7 +88,7 @@ impl Outlet for TaskOutlet {
             (true, false) => _ = self.task.blocked_outlets.fetch_sub(1, SeqCst),
             _ => {}
         }
-        if is_blocked { Poll::Pending } else { Poll::Ready(Ok(self.layout)) }
+        if is_blocked { Poll::Pending } else { Poll::Ready(Ok(layout)) }
     }
 
     fn send(&mut self, partition: PartitionId, batch: BatchBuilder) {

@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use millstream_client::OffsetSpec;
 use millstream_control::format::Progress;
-use millstream_core::host::{Hosts, start_hosted};
+use millstream_control::topics::{Offsets, offsets};
+use millstream_core::host::{Hosts, Supervised, start_hosted};
 use millstream_core::{Error, ErrorKind};
-use millstream_log::host::{Hosted, Lane, from_client, resolve_start};
+use millstream_log::host::{Hosted, Lane, Times, from_client, resolve_start};
 use millstream_protocol::TopicPartition;
 
 use super::input::OpenedInput;
@@ -29,8 +31,15 @@ pub(crate) async fn start(shared: Arc<Shared>, id: TaskId) -> Result<Task, Error
         }
     }
 
+    // Until its first fetch, an input would look empty to the others.
+    let is_watched = section.takes_turns() || shared.settings.idle_after.is_some();
+    let ends = match is_watched {
+        true => offsets(client, &partitions, OffsetSpec::LatestStable).await?,
+        false => Offsets::new(),
+    };
+
     let mut inputs = HashMap::new();
-    for (input, partition) in section.inputs.iter().zip(partitions) {
+    for (index, (input, partition)) in section.inputs.iter().zip(partitions).enumerate() {
         let (position, metadata) = match committed.get(&partition) {
             Some(committed) => (committed.offset, committed.metadata.as_str()),
             None => {
@@ -38,23 +47,22 @@ pub(crate) async fn start(shared: Arc<Shared>, id: TaskId) -> Result<Task, Error
                 (resolve_start(client, only, &input.start).await?[&partition], "")
             }
         };
-        let Progress { watermarks, .. } =
+        let Progress { watermarks, leap, .. } =
             Progress::decode(metadata, shared.topics.senders(&input.topic))
                 .map_err(|cause| Error::new(ErrorKind::Codec, format!("{partition}: {cause}")))?;
         let skips = shared.skips_in(&partition);
-        let opened = OpenedInput {
-            committed: committed.contains_key(&partition).then_some(position),
-            lane: Lane::new(&shared.fetcher, partition, position)
-                .skipping(skips)
-                .with_watermarks(watermarks),
-            allows_dead_letters: !input.is_repartition,
-        };
+        let known_end = ends.get(&partition).copied().unwrap_or(position);
+        let committed = committed.contains_key(&partition).then_some(position);
+        let mut lane = Lane::new(&shared.fetcher, partition, position).skipping(skips);
+        *lane.times_mut() = Times::new(watermarks, leap);
+        let opened = OpenedInput { index, lane, committed, known_end };
         inputs.insert(input.topic.clone(), opened);
     }
 
     let host = Arc::new(TaskHost::new(id, shared.clone(), inputs, stores));
-    let hosts = Hosts::default().with(host.clone()).with(Arc::new(Hosted(host.clone())));
+    let hosts = Hosts::default().with(host.clone()).with(Arc::new(Hosted(host.clone()))).with(Arc::new(Supervised(host.clone())));
     let span = tracing::info_span!("task", %app, section = id.section, partition = id.partition.0);
     let (run, running) = span.in_scope(|| start_hosted(&section.graph, hosts))?;
+    shared.running.add(&host);
     Ok(Task { host, run, running, barrier: None })
 }

@@ -10,10 +10,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use millstream_core::{Sink, Source};
-use millstream_log::{Json, Keyed, Log, NewRecord, NewTopic, Start, Timestamp, Topic, Until};
+use millstream_log::{Json, Keyed, Log, NewRecord, NewTopic, Start, Timestamp, Topic, Until, Update};
 use serde::{Deserialize, Serialize};
 
-use crate::{App, KeyedOperators, Tumbling, Windowed};
+use crate::*;
 
 const WINDOW_MS: i64 = 1000;
 const DISORDER_MS: i64 = 300;
@@ -63,17 +63,17 @@ impl Fixture {
     }
 
     async fn results(&self) -> Counts {
-        latest(self.counts.keyed(Start::Beginning.until(Until::End))).await
+        latest(self.counts.table(Start::Beginning.until(Until::End))).await
     }
 }
 
-fn count(clicks: Source<Click>) -> Source<Keyed<Windowed<u32>, u64>> {
+fn count(clicks: Source<Click>) -> Source<Update<Windowed<u32>, u64>> {
     let by_user = clicks.key_by("by-user", |click| click.user);
     by_user.window(Tumbling::seconds(1)).aggregate("clicks", || 0, |count, _| *count += 1)
 }
 
-async fn latest(updates: Source<Keyed<Windowed<u32>, u64>>) -> Counts {
-    let entries = updates.map(|it| ((it.key().start().as_millis(), *it.key().key()), *it.value()));
+async fn latest(updates: Source<Update<Windowed<u32>, u64>>) -> Counts {
+    let entries = updates.map(|it| ((it.key().start().as_millis(), *it.key().key()), *it.value().unwrap()));
     entries.run_with(Sink::collect()).await.unwrap().into_iter().collect()
 }
 

@@ -34,7 +34,8 @@ pub(crate) fn balance<T: Send + 'static>(outputs: usize) -> Node {
     node::<T, _>("balance", outputs, false, || Balance { just_served: None })
 }
 
-pub(crate) fn partition<T: Send + 'static>(
+/// A node that sends each element to the output that `choose` gives.
+pub fn partition<T: Send + 'static>(
     operator: &'static str,
     outputs: usize,
     eager: bool,

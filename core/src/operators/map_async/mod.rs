@@ -3,18 +3,23 @@
 mod calls;
 mod order;
 mod per_key;
+mod remote;
 mod stage;
 
 use std::hash::Hash;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures::{FutureExt, TryFutureExt};
 use tower::Service;
 
 use self::order::{AsFinished, InOrder};
+use self::remote::Persistent;
+pub use self::remote::Rejected;
 use self::stage::{Caller, MapAsync};
 use crate::blueprint::{Chain, Node};
+use crate::runtime::{Cx, Guard, Upstream};
 use crate::{Backoff, BoxError};
 
 operators!(
@@ -189,6 +194,42 @@ operators!(
         self.then(backoff.check(ordered("retry_with_backoff", parallelism, retrying)))
     }
 
+    /// Like [`try_map_async`](Self::try_map_async), for a service that can be down. A call that
+    /// fails or takes longer than `timeout` is made again, for as long as it takes, after delays
+    /// that grow from 0.1 to 10 s. Only a [`Rejected`] or a panic counts against the element.
+    ///
+    /// - **Backpressures** while the service is down. An app's task then pauses, holds no
+    ///   transaction open, and shows why in `millstream app describe`.
+    /// - **Barrier:** waits for the earlier calls and all their retries.
+    ///
+    /// ```
+    /// # use {millstream_core::*, std::time::Duration, std::sync::atomic::*};
+    /// static CALLS: AtomicU32 = AtomicU32::new(0);
+    /// let prices = Source::from_iter(["tea", ""]).call(1, Duration::from_secs(5), |item| async move {
+    ///     match item {
+    ///         _ if CALLS.fetch_add(1, Ordering::Relaxed) < 20 => Err("connection refused".into()),
+    ///         "" => Err(Rejected::new("no such item").into()),
+    ///         _ => Ok(3),
+    ///     }
+    /// });
+    /// assert_eq!(testkit::collect(prices.supervise(Supervision::Resume)), [3]);
+    /// ```
+    pub fn call<U, Fut>(
+        self,
+        parallelism: usize,
+        timeout: Duration,
+        f: impl Fn(T) -> Fut + Send + Sync + 'static,
+    ) -> Out![U]
+    where
+        T: Clone,
+        U: Send + 'static,
+        Fut: Future<Output = Result<U, BoxError>> + Send + 'static,
+    {
+        let f = Arc::new(f);
+        let node = ordered::<T, _>("call", parallelism, move || Persistent { f: f.clone(), timeout });
+        self.then(node.require(!timeout.is_zero(), "the timeout must be more than zero"))
+    }
+
     /// Sends each element to a `tower` service, and emits the responses in input order. Each run
     /// uses a clone of `service`; wrap one that cannot be cloned in tower's `Buffer`.
     ///
@@ -213,12 +254,21 @@ operators!(
 );
 
 /// A node that emits results in input order. Each run makes its calls through a new `caller`.
-pub(super) fn ordered<T: Send + 'static, C: Caller<T>>(
+fn ordered<T: Send + 'static, C: Caller<T>>(
     operator: &'static str,
     parallelism: usize,
     caller: impl Fn() -> C + Send + Sync + 'static,
 ) -> Node {
     MapAsync::<T, C, InOrder<C::Out>>::node(operator, parallelism, caller)
+}
+
+/// The results of `caller`, which is called for one element at a time.
+pub(super) fn one_at_a_time<T: Send + 'static, C: Caller<T>>(
+    input: Upstream<T>,
+    caller: C,
+    guard: Guard,
+) -> Upstream<C::Out> {
+    Upstream::new(MapAsync::<T, C, InOrder<C::Out>>::new(input, 1, caller, guard))
 }
 
 /// A node that emits results as they come.
@@ -251,7 +301,7 @@ where
     type Future = Fut;
 
     #[inline]
-    fn call(&mut self, element: T) -> Fut {
+    fn call(&mut self, element: T, _: &Cx) -> Fut {
         (self.0)(element)
     }
 }
@@ -271,7 +321,7 @@ where
         self.0.poll_ready(task).map_err(Into::into)
     }
 
-    fn call(&mut self, element: T) -> Self::Future {
+    fn call(&mut self, element: T, _: &Cx) -> Self::Future {
         self.0.call(element).err_into()
     }
 }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use super::calls::Calls;
 use super::order::{Next, Order, Outcome};
 use crate::blueprint::Node;
-use crate::runtime::{Cx, Event, Guard, Intake, Stage, Stamp};
+use crate::runtime::{Cx, Event, Guard, Intake, Stage, Stamp, Upstream};
 use crate::{BoxError, Error};
 
 /// Makes one run's calls.
@@ -19,7 +19,7 @@ pub(in crate::operators) trait Caller<T>: Send + 'static {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, element: T) -> Self::Future;
+    fn call(&mut self, element: T, cx: &Cx) -> Self::Future;
 }
 
 pub(super) struct MapAsync<T, C: Caller<T>, O> {
@@ -40,16 +40,20 @@ impl<T: Send + 'static, C: Caller<T>, O: Order<C::Out>> MapAsync<T, C, O> {
         parallelism: usize,
         caller: impl Fn() -> C + Send + Sync + 'static,
     ) -> Node {
-        Node::flow(operator, move |upstream, guard: Guard| Self {
-            intake: Intake::new(upstream),
-            caller: caller(),
+        Node::flow(operator, move |input, guard| Self::new(input, parallelism, caller(), guard))
+            .require(parallelism > 0, "parallelism must be at least 1")
+    }
+
+    pub(super) fn new(input: Upstream<T>, parallelism: usize, caller: C, guard: Guard) -> Self {
+        Self {
+            intake: Intake::new(input),
+            caller,
             unsent: None,
             calls: Calls::new(guard.clone()),
             order: O::default(),
             free_slots: parallelism,
             guard,
-        })
-        .require(parallelism > 0, "parallelism must be at least 1")
+        }
     }
 
     /// Like `Intake::pull`, but gives an element only when it can be sent.
@@ -80,7 +84,7 @@ impl<T: Send + 'static, C: Caller<T>, O: Order<C::Out>> MapAsync<T, C, O> {
         while self.free_slots > 0 {
             match self.next_input(cx) {
                 Event::Element(element) => {
-                    let polled = self.calls.start(cx, || self.caller.call(element));
+                    let polled = self.calls.start(cx, || self.caller.call(element, cx));
                     self.file(cx, polled)?;
                 }
                 Event::Watermark(time) => self.order.add_watermark(time),
@@ -151,7 +155,7 @@ impl<T: Send + 'static, C: Caller<T>, O: Order<C::Out>> Stage for MapAsync<T, C,
         // A result that is ready at once, with nothing ahead of it, skips the queue.
         if self.order.is_empty() {
             match self.next_input(cx) {
-                Event::Element(element) => match self.calls.start(cx, || self.caller.call(element))
+                Event::Element(element) => match self.calls.start(cx, || self.caller.call(element, cx))
                 {
                     Poll::Ready(Ok(output)) => return Event::Element(output),
                     polled => or_fail!(self.file(cx, polled)),

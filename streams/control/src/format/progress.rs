@@ -6,6 +6,7 @@ use millstream_core::host::NO_TIME;
 /// Millstream's broker never expires an offset whose metadata starts like this.
 const PREFIX: &str = "millstream/";
 const VERSION: &str = "1";
+const LEAP: &str = " leap=";
 const BUSY: &str = " busy";
 
 /// Under Kafka's default `offset.metadata.max.bytes`.
@@ -16,6 +17,8 @@ const MAX_METADATA_BYTES: usize = 4000;
 pub struct Progress {
     /// One for an ordinary topic, or one for each sender of a repartition topic.
     pub watermarks: Vec<i64>,
+    /// A watermark that the last record asked for, which counts if the next one agrees.
+    pub leap: Option<i64>,
     /// Whether the task still has due timers or windows to work off.
     pub is_busy: bool,
 }
@@ -36,12 +39,13 @@ impl Progress {
     pub fn encode(&self) -> String {
         let text = |&time: &i64| if time == NO_TIME { "-".to_owned() } else { time.to_string() };
         let each = self.watermarks.iter().map(text).collect::<Vec<_>>().join(",");
+        let leap = self.leap.map(|leap| format!("{LEAP}{leap}")).unwrap_or_default();
         let busy = if self.is_busy { BUSY } else { "" };
-        let metadata = format!("{PREFIX}{VERSION} {each}{busy}");
+        let metadata = format!("{PREFIX}{VERSION} {each}{leap}{busy}");
         if metadata.len() <= MAX_METADATA_BYTES {
             return metadata;
         }
-        Self { watermarks: vec![self.lowest()], is_busy: self.is_busy }.encode()
+        Self { watermarks: vec![self.lowest()], ..*self }.encode()
     }
 
     /// Reads the watermarks of `senders`. Those not listed get the lowest, so time never goes back.
@@ -61,10 +65,11 @@ impl Progress {
         if version != VERSION {
             return Err(super::unknown_version("a committed offset", version));
         }
-        let each = rest.strip_suffix(BUSY).unwrap_or(rest);
+        let (rest, is_busy) = rest.strip_suffix(BUSY).map_or((rest, false), |rest| (rest, true));
+        let (each, leap) = rest.split_once(LEAP).map_or((rest, None), |(each, it)| (each, Some(it)));
         let parse = |text: &str| if text == "-" { Ok(NO_TIME) } else { text.parse() };
         let watermarks = each.split(',').map(parse).collect::<Result<_, _>>()?;
-        Ok(Self { watermarks, is_busy: each.len() < rest.len() })
+        Ok(Self { watermarks, leap: leap.map(str::parse).transpose()?, is_busy })
     }
 
     /// The partition's watermark, which is the lowest of its senders'.
@@ -78,12 +83,19 @@ mod tests {
     use super::*;
 
     fn idle(watermarks: impl Into<Vec<i64>>) -> Progress {
-        Progress { watermarks: watermarks.into(), is_busy: false }
+        Progress { watermarks: watermarks.into(), leap: None, is_busy: false }
+    }
+
+    #[test]
+    fn a_leap_survives() {
+        let progress = Progress { watermarks: vec![7], leap: Some(-9), is_busy: true };
+        assert_eq!(progress.encode(), "millstream/1 7 leap=-9 busy");
+        assert_eq!(Progress::decode(&progress.encode(), 1).unwrap(), progress);
     }
 
     #[test]
     fn the_text_is_pinned() {
-        let busy = Progress { watermarks: vec![i64::MAX], is_busy: true };
+        let busy = Progress { watermarks: vec![i64::MAX], leap: None, is_busy: true };
         for (progress, text) in [
             (idle([7, NO_TIME, -3]), "millstream/1 7,-,-3"),
             (busy, "millstream/1 9223372036854775807 busy"),
@@ -99,8 +111,8 @@ mod tests {
     #[test]
     fn senders_that_are_new_or_did_not_fit_start_from_the_lowest() {
         assert_eq!(Progress::decode(&idle([9, 4]).encode(), 3).unwrap(), idle([9, 4, 4]));
-        let many = Progress { watermarks: (1_000_000..1_001_000).collect(), is_busy: true };
-        let lowest = Progress { watermarks: vec![1_000_000; 1000], is_busy: true };
+        let many = Progress { watermarks: (1_000_000..1_001_000).collect(), leap: None, is_busy: true };
+        let lowest = Progress { watermarks: vec![1_000_000; 1000], leap: None, is_busy: true };
         assert_eq!(Progress::decode(&many.encode(), 1000).unwrap(), lowest);
     }
 }

@@ -1,0 +1,123 @@
+//! What makes an app's pipelines unfit to run.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use millstream_core::Error;
+use millstream_core::host::{Graph, TimeEffect};
+
+use super::{Input, Plan, invalid, node_behind};
+use crate::engine::StoreSpec;
+use crate::operators::exchange::RepartitionSpec;
+use crate::operators::idempotency::NeedsRepeatable;
+
+/// Two names and a suffix must fit in a topic's name.
+const MAX_NAME_CHARS: usize = 100;
+
+pub(crate) const NEEDS_TIME: &str = "it needs event time, and these elements have none; give a \
+    plain stream its `event_time`, or use `at_time` after an operator that gathers several into one";
+
+pub(super) fn check_pipelines(app: &str, pipelines: &[Graph]) -> Result<(), Error> {
+    check_name("an app", app)?;
+    if pipelines.is_empty() {
+        return Err(invalid(format!("the app {app} has nothing to run; `add` a pipeline")));
+    }
+    let mut names = BTreeSet::new();
+    pipelines.iter().try_for_each(|pipeline| {
+        pipeline.check_arguments()?;
+        pipeline.check_durable(false)?;
+        check_names(pipeline, &mut names)?;
+        check_event_time(pipeline)?;
+        check_repeatable(pipeline)
+    })
+}
+
+/// Names become parts of topic and directory names.
+fn check_name(what: &str, name: &str) -> Result<(), Error> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
+    if starts_well && name.len() <= MAX_NAME_CHARS && name.chars().all(allowed) {
+        return Ok(());
+    }
+    Err(invalid(format!(
+        "{name:.120?} cannot name {what}: use up to {MAX_NAME_CHARS} ASCII letters, digits, \
+         `.`, `_` and `-`, starting with a letter or digit"
+    )))
+}
+
+fn check_names(pipeline: &Graph, seen: &mut BTreeSet<(&str, Arc<str>)>) -> Result<(), Error> {
+    for node in pipeline.nodes().iter().map(|placed| placed.node()) {
+        let store = node.extension().map(|spec: &StoreSpec| ("state", &spec.name));
+        let cut = node.extension().map(|spec: &RepartitionSpec| ("a repartition", &spec.name));
+        let keys = node.extension().map(|NeedsRepeatable(name)| ("idempotency keys", name));
+        if let Some((what, name)) = store.or(cut).or(keys) {
+            check_name(what, name)?;
+            if !seen.insert((what, name.clone())) {
+                return Err(invalid(format!("{name} names {what} twice; give each its own name")));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn check_event_time(pipeline: &Graph) -> Result<(), Error> {
+    let mut has_time: Vec<bool> = Vec::with_capacity(pipeline.nodes().len());
+    for placed in pipeline.nodes() {
+        let inputs_have_time = placed.inputs().iter().all(|&port| has_time[node_behind(port)]);
+        if let Some(StoreSpec { name, needs_time: true, .. }) = placed.node().extension()
+            && !inputs_have_time
+        {
+            return Err(invalid(format!("cannot keep the state {name}: {NEEDS_TIME}")));
+        }
+        has_time.push(match placed.node().time() {
+            TimeEffect::Keeps => inputs_have_time,
+            TimeEffect::Sets => true,
+            TimeEffect::Clears => false,
+        });
+    }
+    Ok(())
+}
+
+fn check_repeatable(pipeline: &Graph) -> Result<(), Error> {
+    // For each node, one since the last topic whose outputs depend on timing.
+    let mut spoilers: Vec<Option<usize>> = Vec::with_capacity(pipeline.nodes().len());
+    for (index, placed) in pipeline.nodes().iter().enumerate() {
+        let node = placed.node();
+        let before = placed.inputs().iter().find_map(|&port| spoilers[node_behind(port)]);
+        if let (Some(NeedsRepeatable(name)), Some(spoiler)) = (node.extension(), before) {
+            return Err(invalid(format!(
+                "the idempotency keys {name} would differ after a crash, because what {} emits \
+                 depends on timing; put a `key_by` between the two",
+                pipeline.nodes()[spoiler].label()
+            )));
+        }
+        let spoils = node.time() == TimeEffect::Clears
+            || node.extension().is_some_and(|spec: &StoreSpec| !spec.is_repeatable);
+        let is_cut = node.extension::<RepartitionSpec>().is_some();
+        spoilers.push(before.or(spoils.then_some(index)).filter(|_| !is_cut));
+    }
+    Ok(())
+}
+
+pub(super) fn check_topics(app: &str, plan: &Plan) -> Result<(), Error> {
+    let mut topics = BTreeSet::new();
+    if let Some(Input { topic, .. }) = plan.inputs().find(|input| !topics.insert(&input.topic)) {
+        return Err(invalid(format!(
+            "the app reads the topic {topic} twice, but can commit only one position in it; \
+             read it once, and branch with `also_to` or `graph`"
+        )));
+    }
+    let changelogs = plan.sections.iter().flat_map(|it| &it.stores).map(|store| &store.changelog);
+    let board = millstream_control::board::partition_of(app).topic;
+    let own: Vec<_> = topics.into_iter().chain(changelogs).chain([&board]).collect();
+    for routed in plan.sections.iter().flat_map(|section| &section.routed_outputs) {
+        if let Some(topic) = own.iter().find(|topic| routed.covers(topic)) {
+            return Err(invalid(format!(
+                "a routed sink may write to {}, which takes in the app's own {topic}; use a \
+                 narrower pattern",
+                routed.0
+            )));
+        }
+    }
+    Ok(())
+}
