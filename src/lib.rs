@@ -28,8 +28,8 @@ pub mod control;
 pub use millstream_core::testkit;
 pub use millstream_core::{
     Backoff, BarrierRule, BoxError, CustomStage, Emitter, Error, ErrorKind, Flow, GraphBuilder,
-    Hold, KillSwitch, LengthField, Offer, Origin, Overflow, Pipeline, Rejected, Running, Sink, SinkInput,
-    Source, SourceQueue, SourceStream, Supervision, Termination, Throttle, Truncated,
+    Hold, KillSwitch, LengthField, Offer, Origin, Overflow, Pipeline, Rejected, Running, Sink,
+    SinkInput, Source, SourceQueue, SourceStream, Supervision, Termination, Throttle, Truncated,
 };
 #[cfg(feature = "log")]
 pub use millstream_log::{
@@ -39,15 +39,19 @@ pub use millstream_log::{
 };
 #[cfg(feature = "streams")]
 pub use millstream_streams::{
-    App, FixedWindows, ForeignJoin, GlobalJoin, Hopping, Instance, Key, KeyContext, KeyState, KeyedOperators,
-    ListState, MapState, Regrouped, Session, Sliding, States, Stored, Stores, StreamJoin, StreamOperators, Summary,
-    TableJoin, TableLookup, TableOperators, TestDriver, Timer, Tumbling, ValueState, Windowed, WindowedStream, Windows,
+    App, FixedWindows, ForeignJoin, GlobalJoin, Hopping, Instance, Key, KeyContext, KeyState,
+    KeyedOperators, ListState, MapState, Regrouped, Session, Sliding, States, Stored, Stores,
+    StreamJoin, StreamOperators, Summary, TableJoin, TableLookup, TableOperators, TestDriver,
+    Timer, Tumbling, ValueState, Windowed, WindowedStream, Windows,
 };
 
 /// The names that most programs use: `use millstream::prelude::*`.
 pub mod prelude {
     #[cfg(feature = "streams")]
-    pub use crate::{App, Hopping, KeyedOperators, Session, Sliding, StreamOperators, TableOperators, Tumbling, Windowed};
+    pub use crate::{
+        App, Hopping, KeyedOperators, Session, Sliding, StreamOperators, TableOperators, Tumbling,
+        Windowed,
+    };
     #[cfg(feature = "log")]
     pub use crate::{
         Cursor, Json, Keyed, Log, NewRecord, NewTopic, Raw, Record, Start, Text, Timestamp, Topic,

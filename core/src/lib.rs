@@ -29,14 +29,15 @@ pub use runtime::{Hold, Running, Supervision};
 #[doc(hidden)]
 pub mod host {
     pub use crate::blueprint::{
-        Chain, Fragment, Graph, Node, Placed, Port, TimeEffect, mermaid_text, pipeline_graph, sink_from_node,
-        source_from_node, source_with_handle,
+        Chain, Fragment, Graph, Node, Placed, Port, TimeEffect, mermaid_text, pipeline_graph,
+        sink_from_node, source_from_node, source_with_handle,
     };
     pub use crate::bridges::polled_node;
     pub use crate::operators::routes::partition;
     pub use crate::runtime::{
-        Barrier, BarrierInjector, Barriers, Build, Committer, Cx, Event, Fields, Guard, Hosts, InputId, Keeper,
-        NO_TIME, Run, Stage, Stamp, Supervised, Supervisor, Timer, Upstream, start_hosted,
+        Barrier, BarrierInjector, Barriers, Build, Committer, Cx, Event, Fields, Guard, Hosts,
+        InputId, Keeper, NO_TIME, Run, Stage, Stamp, Supervised, Supervisor, Timer, Upstream,
+        start_hosted,
     };
 }
 

@@ -9,7 +9,9 @@ use millstream_core::host::source_from_node;
 use millstream_core::{Error, Flow, Sink, Source};
 
 use crate::codec::Unused;
-use crate::read::{Decoder, KeyedValues, Selector, TimeRules, TopicInput, Updates, Values, WholeRecords};
+use crate::read::{
+    Decoder, KeyedValues, Selector, TimeRules, TopicInput, Updates, Values, WholeRecords,
+};
 use crate::timestamp::millis;
 use crate::write::{self, Appended, Partitioner};
 use crate::{Codec, Cursor, Keyed, Log, NewRecord, ReadOptions, Record, Timestamp, Update};
@@ -138,7 +140,8 @@ impl<V: 'static> Topic<(), V> {
         let Format { value, time_of, time, partitioner, .. } = self.format;
         let key_codec_name = std::any::type_name_of_val(&codec);
         let (key, partitioner) = (Arc::new(codec), partitioner.for_keys());
-        let format = Format { key, has_keys: true, key_codec_name, value, time_of, time, partitioner };
+        let format =
+            Format { key, has_keys: true, key_codec_name, value, time_of, time, partitioner };
         Topic { log: self.log, selector: self.selector, format }
     }
 }

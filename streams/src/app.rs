@@ -222,7 +222,8 @@ impl App {
     /// until the app is reset or rewound.
     pub async fn drain(&self, log: &Log) -> Result<Summary, Error> {
         let (is_draining, alone_for) = (true, Some("a drain"));
-        let settings = Settings { is_draining, alone_for, idle_after: None, ..self.settings.clone() };
+        let settings =
+            Settings { is_draining, alone_for, idle_after: None, ..self.settings.clone() };
         instance::run(log, self.plan()?, settings, Ending::CurrentEnd).await
     }
 

@@ -79,7 +79,9 @@ impl Stores {
         let shared = self.shared()?;
         let all = || {
             let sections = shared.plan.sections.iter().enumerate();
-            sections.flat_map(|(section, it)| it.stores.iter().enumerate().map(move |(index, store)| (section, index, store)))
+            sections.flat_map(|(section, it)| {
+                it.stores.iter().enumerate().map(move |(index, store)| (section, index, store))
+            })
         };
         match all().find(|(.., store)| *store.name == *name) {
             Some((section, index, _)) => Ok(Found { shared: shared.clone(), section, index }),
@@ -138,7 +140,9 @@ impl Stores {
         off_thread(move || {
             let (range, mut rows) = (start..end, Vec::new());
             for state in states {
-                rows.extend(state.page(&range, limit, |key, row| Ok((key.to_vec(), row.to_vec())))?);
+                rows.extend(
+                    state.page(&range, limit, |key, row| Ok((key.to_vec(), row.to_vec())))?,
+                );
                 rows.sort();
                 rows.truncate(limit);
             }
@@ -171,7 +175,10 @@ impl Stores {
                     panes.into_iter().flat_map(Panes::into_open).collect()
                 }
             };
-            Ok(windows.into_iter().map(|(span, sum)| (Windowed::new(key.clone(), span), sum)).collect())
+            Ok(windows
+                .into_iter()
+                .map(|(span, sum)| (Windowed::new(key.clone(), span), sum))
+                .collect())
         })
         .await
     }
@@ -197,7 +204,8 @@ impl Stores {
 /// Windows are stored before keys, so this looks the key up in each window that is open.
 fn hopping_windows<K: Key, V: Stored>(state: &State, key: &K) -> Result<Vec<(Span, V)>, Error> {
     let (mut unseen, mut windows) = (Space::Rows.all(), Vec::new());
-    while let Some(span) = state.page(&unseen, 1, |key, _| take_key::<Span>(&mut &key[1..]))?.pop() {
+    while let Some(span) = state.page(&unseen, 1, |key, _| take_key::<Span>(&mut &key[1..]))?.pop()
+    {
         windows.extend(state.get(&Space::Rows.key(&(span, key))?)?.map(|sum| (span, sum)));
         unseen.start = crate::format::state::starting_with(Space::Rows.key(&span)?).end;
     }
@@ -246,7 +254,8 @@ impl Found {
 
     async fn task_of<K: Key>(&self, key: K) -> Result<TaskId, Error> {
         let StorePlan { name, placement, .. } = self.planned();
-        let Some(placement) = placement.as_ref().filter(|it| it.key_type == TypeId::of::<K>()) else {
+        let Some(placement) = placement.as_ref().filter(|it| it.key_type == TypeId::of::<K>())
+        else {
             return Err(invalid(format!(
                 "the state {name} is not partitioned by a {}; if that is its key, `repartition` \
                  before it",

@@ -26,7 +26,11 @@ pub(crate) struct Driver<T, S: CustomStage<T>> {
 }
 
 impl<T: 'static, S: CustomStage<T>> Driver<T, S> {
-    pub(crate) fn new(upstream: Upstream<T>, mut stage: S, build: &Build<'_>) -> Result<Self, Error> {
+    pub(crate) fn new(
+        upstream: Upstream<T>,
+        mut stage: S,
+        build: &Build<'_>,
+    ) -> Result<Self, Error> {
         let (mut keeper, guard) = (build.keeper()?, build.guard());
         if let Some(keeper) = &mut keeper {
             keeper.load(&mut |visit| stage.visit_state(visit))?;

@@ -224,7 +224,8 @@ impl<T: AsRef<[u8]>, S: Scanner> CustomStage<T> for Framing<S> {
     }
 
     fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
-visit(&mut self.partial); self.scanner.visit_state(visit);
+        visit(&mut self.partial);
+        self.scanner.visit_state(visit);
     }
 }
 

@@ -67,6 +67,6 @@ impl Scanner for JsonScanner {
     }
 
     fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
-visit(&mut self.open_brackets);
+        visit(&mut self.open_brackets);
     }
 }

@@ -269,6 +269,8 @@ impl<T: Clone + Send + 'static> CustomStage<T> for Sliding<T> {
     }
 
     fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
-visit(&mut self.window); visit(&mut self.gap); visit(&mut self.fresh);
+        visit(&mut self.window);
+        visit(&mut self.gap);
+        visit(&mut self.fresh);
     }
 }

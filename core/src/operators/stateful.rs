@@ -176,7 +176,12 @@ fn stateful<T: 'static, S: Clone + Send + Sync + 'static, U: Send + 'static>(
     f: impl Fn(&mut S, T) -> Result<U, BoxError> + Send + Sync + 'static,
 ) -> Node {
     let f = Arc::new(f);
-    custom(operator, move || Stateful { state: initial.clone(), has_started: false, first, f: f.clone() })
+    custom(operator, move || Stateful {
+        state: initial.clone(),
+        has_started: false,
+        first,
+        f: f.clone(),
+    })
 }
 
 struct Stateful<S, U, F> {
@@ -206,7 +211,8 @@ where
     }
 
     fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
-visit(&mut self.state); visit(&mut self.has_started);
+        visit(&mut self.state);
+        visit(&mut self.has_started);
     }
 }
 
@@ -273,7 +279,7 @@ where
     }
 
     fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
-visit(&mut self.state);
+        visit(&mut self.state);
     }
 }
 
@@ -296,6 +302,6 @@ impl<T: Clone + Send + 'static> CustomStage<T> for Intersperse<T> {
     }
 
     fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
-visit(&mut self.state);
+        visit(&mut self.state);
     }
 }

@@ -213,7 +213,7 @@ impl<T: Send + 'static> CustomStage<T> for Skip {
     }
 
     fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
-visit(&mut self.left);
+        visit(&mut self.left);
     }
 }
 
@@ -235,6 +235,6 @@ impl<T: Send + 'static, F: Fn(&T) -> bool + Send + Sync + 'static> CustomStage<T
     }
 
     fn visit_state(&mut self, visit: &mut dyn FnMut(&mut dyn Any)) {
-visit(&mut self.passing);
+        visit(&mut self.passing);
     }
 }

@@ -12,9 +12,12 @@ use tracing::Span;
 use super::guard::Oversight;
 use super::island::{Parts, SinkEnd, SinkPlace, Terminal};
 use super::side_sinks::SideSinks;
-use super::{BarrierInjector, Cx, Event, Guard, Junction, JunctionId, Keeper, Run, Stage, Supervised, Upstream};
-use crate::{Error, Supervision};
+use super::{
+    BarrierInjector, Cx, Event, Guard, Junction, JunctionId, Keeper, Run, Stage, Supervised,
+    Upstream,
+};
 use crate::blueprint::{Fragment, Graph, Owner, Port, Slot};
+use crate::{Error, Supervision};
 
 /// An `Upstream<T>` whose `T` only the nodes on either side know.
 type AnyUpstream = Box<dyn Any + Send>;

@@ -38,7 +38,8 @@ impl<K: 'static, V: 'static> Decoder<K, V> {
         times: &mut Times,
         stamp: &mut Stamp,
     ) -> Result<Option<V>, CodecError> {
-        let value = record.value.map(|bytes| self.format.value.decode_shared(bytes, record.buffer()));
+        let value =
+            record.value.map(|bytes| self.format.value.decode_shared(bytes, record.buffer()));
         let value = value.transpose().map_err(|error| error.about("the value does not decode"))?;
         stamp.watermark = times.watermarks[0];
         stamp.time = match (&self.format.time_of, &value) {

@@ -81,7 +81,9 @@ impl Watermarker {
             Some(leap) if is_leap(*watermark) => *watermark = leap.min(asked),
             Some(leap) => {
                 let time = at(leap.saturating_add(self.rules.disorder));
-                self.doubt(format_args!("{time} before offset {offset} is far from its neighbours"));
+                self.doubt(format_args!(
+                    "{time} before offset {offset} is far from its neighbours"
+                ));
             }
             None => {}
         }
@@ -131,6 +133,9 @@ mod tests {
     #[test]
     fn times_ahead_of_the_clock_never_count() {
         let (now, far) = (Timestamp::now().as_millis(), i64::MAX);
-        assert_eq!(watermarks(&[far, now, far, far, now + DAY / 12]), [NO_TIME, now, now, now, now]);
+        assert_eq!(
+            watermarks(&[far, now, far, far, now + DAY / 12]),
+            [NO_TIME, now, now, now, now]
+        );
     }
 }

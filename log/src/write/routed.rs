@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use futures::FutureExt;
-use millstream_core::host::{Barrier, Cx, Event, Guard, Node, Stage, Stamp, Upstream};
 use millstream_core::host::sink_from_node;
+use millstream_core::host::{Barrier, Cx, Event, Guard, Node, Stage, Stamp, Upstream};
 use millstream_core::{Error, ErrorKind, Sink, or_fail};
 use wildmatch::WildMatch;
 
@@ -68,7 +68,12 @@ struct Router<E: Encode, F> {
 }
 
 enum Work<P> {
-    Write { topic: String, record: P, stamp: Stamp, codec: Option<CodecWait> },
+    Write {
+        topic: String,
+        record: P,
+        stamp: Stamp,
+        codec: Option<CodecWait>,
+    },
     /// Before forwarding this barrier, or else completing.
     Flush(Option<Barrier>),
 }

@@ -220,7 +220,10 @@ impl<'de> de::EnumAccess<'de> for &mut Reader<'_> {
 
     fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self), Error> {
         let [index] = self.take()?;
-        Ok((seed.deserialize(IntoDeserializer::<Error>::into_deserializer(u32::from(index)))?, self))
+        Ok((
+            seed.deserialize(IntoDeserializer::<Error>::into_deserializer(u32::from(index)))?,
+            self,
+        ))
     }
 }
 

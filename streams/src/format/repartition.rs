@@ -74,7 +74,8 @@ mod tests {
         let element = Message::Element { time: 100, watermark: 40, key: 'k', value: 7 };
         assert_eq!(read(&bytes).unwrap(), element);
 
-        let (watermark, mut bytes) = (SenderWatermark { sender: 2, watermark: 9, idle: true }, Vec::new());
+        let (watermark, mut bytes) =
+            (SenderWatermark { sender: 2, watermark: 9, idle: true }, Vec::new());
         write_watermark(&watermark, &mut bytes);
         assert_eq!(bytes, b"\x01\x01\x83\xa6sender\x02\xa9watermark\x09\xa4idle\xc3");
         assert_eq!(read::<(), ()>(&bytes).unwrap(), Message::Watermark(watermark));

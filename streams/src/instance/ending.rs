@@ -86,7 +86,9 @@ pub(crate) async fn reach_current_end(shared: &Shared) -> Result<(), Error> {
             }
             let must_drain = shared.settings.is_draining && !step.is_repartition;
             if let Some(ends) = &mut left[index] {
-                ends.retain(|at, end| !committed.get(at).is_some_and(|it| covers(it, *end, must_drain)));
+                ends.retain(|at, end| {
+                    !committed.get(at).is_some_and(|it| covers(it, *end, must_drain))
+                });
             }
         }
         let waiting: Offsets = left.iter().flatten().flat_map(Offsets::clone).collect();

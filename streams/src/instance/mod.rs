@@ -23,8 +23,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{BoxFuture, Either, OptionFuture, select};
 pub(crate) use ending::reach_current_end;
+use futures::future::{BoxFuture, Either, OptionFuture, select};
 pub(crate) use lost_offsets::would_count_twice;
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Log;

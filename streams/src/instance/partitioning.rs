@@ -21,7 +21,11 @@ const CONVINCING_KEYS: usize = 32;
 
 /// A section has as many tasks as its inputs have partitions. A new repartition topic takes the
 /// size of the topics beside it, or else of the widest section that writes to it.
-pub(super) async fn count_tasks(client: &Client, app: &str, plan: &Plan) -> Result<Vec<u32>, Error> {
+pub(super) async fn count_tasks(
+    client: &Client,
+    app: &str,
+    plan: &Plan,
+) -> Result<Vec<u32>, Error> {
     let mut tasks = Vec::new();
     for section in &plan.sections {
         let mut sized = Vec::new();
@@ -33,7 +37,9 @@ pub(super) async fn count_tasks(client: &Client, app: &str, plan: &Plan) -> Resu
             sized.extend(found.map(|topic| (input, topic.partition_count())));
         }
         sized.sort_by_key(|(input, _)| input.is_repartition);
-        if let Some([(first, ours), (second, theirs)]) = sized.array_windows().find(|[a, b]| a.1 != b.1) {
+        if let Some([(first, ours), (second, theirs)]) =
+            sized.array_windows().find(|[a, b]| a.1 != b.1)
+        {
             let advice = match second.is_repartition {
                 true => format!("rebuild the app with `millstream app reset {app}`"),
                 false => "`repartition` one of them".to_owned(),
@@ -48,7 +54,8 @@ pub(super) async fn count_tasks(client: &Client, app: &str, plan: &Plan) -> Resu
     }
     // In a cycle, a section's writers can come after it.
     for (index, section) in plan.sections.iter().enumerate().cycle().take(tasks.len().pow(2)) {
-        let writes = |writer: usize| section.inputs.iter().any(|it| plan.sections[writer].writes(&it.topic));
+        let writes =
+            |writer: usize| section.inputs.iter().any(|it| plan.sections[writer].writes(&it.topic));
         let widest = (0..tasks.len()).filter(|&it| writes(it)).filter_map(|it| tasks[it]).max();
         tasks[index] = tasks[index].or(widest);
     }

@@ -169,8 +169,7 @@ impl Shared {
     }
 
     pub(crate) fn add_output(&self, bytes: usize) {
-        if bytes > 0
-            && self.output_bytes.fetch_add(bytes, SeqCst) + bytes >= self.max_output_bytes
+        if bytes > 0 && self.output_bytes.fetch_add(bytes, SeqCst) + bytes >= self.max_output_bytes
         {
             self.wake_committer.notify_one();
         }
@@ -204,7 +203,10 @@ fn state_root(log: &Log, settings: &Settings) -> Result<Option<PathBuf>, Error> 
     let is_driven = settings.driven_watermark.is_some();
     Ok(
         match (
-            settings.state_directory.clone().or_else(|| variable("MILLSTREAM_STATE_DIR").filter(|_| !is_driven)),
+            settings
+                .state_directory
+                .clone()
+                .or_else(|| variable("MILLSTREAM_STATE_DIR").filter(|_| !is_driven)),
             host::home(log),
         ) {
             (Some(chosen), _) => Some(chosen),

@@ -15,7 +15,8 @@ use crate::format::state::{Space, check_entry, is_null};
 use crate::state::Cache;
 
 pub(super) fn rows_spec<K: Key, V: Stored>(name: &str, kind: &str, layout: Layout) -> StoreSpec {
-    StoreSpec::new(name, kind, layout, |key, value| check_entry::<K, V>(Space::Rows, key, value)).keyed_by::<K>()
+    StoreSpec::new(name, kind, layout, |key, value| check_entry::<K, V>(Space::Rows, key, value))
+        .keyed_by::<K>()
 }
 
 pub(super) fn node<K: Key, V: Send + 'static, F: Fold<V>>(

@@ -27,8 +27,12 @@ pub(super) fn with_watermarks<T: 'static>(
 
 pub(super) fn at_time<T: 'static>(time_of: impl Fn(&T) -> i64 + Send + Sync + 'static) -> Node {
     let time_of = Arc::new(time_of);
-    Node::flow("at_time", move |upstream, guard| AtTime { upstream, time_of: time_of.clone(), guard })
-        .with_time(TimeEffect::Sets)
+    Node::flow("at_time", move |upstream, guard| AtTime {
+        upstream,
+        time_of: time_of.clone(),
+        guard,
+    })
+    .with_time(TimeEffect::Sets)
 }
 
 struct AtTime<T, F> {

@@ -73,8 +73,13 @@ pub(super) fn node<In: 'static, K: Key, V: Stored, Out: Send + 'static>(
     };
     let key_type = task_of.is_none().then(TypeId::of::<K>);
     let spec = RepartitionSpec { name: name.into(), key_type, halves: Box::new(halves) };
-    Node::flow(operator, move |upstream, guard| InPlace { upstream, split: split.clone(), join, guard })
-        .with_extension(Arc::new(spec))
+    Node::flow(operator, move |upstream, guard| InPlace {
+        upstream,
+        split: split.clone(),
+        join,
+        guard,
+    })
+    .with_extension(Arc::new(spec))
 }
 
 /// What chooses an element's partition.
@@ -126,7 +131,8 @@ fn sink<In: 'static, K: Key, V: Stored, F: Fn(In) -> (K, V) + Send + Sync + 'sta
             bytes: Vec::new(),
             element: PhantomData,
         };
-        let writer = Writer::new(build.input(), sender, task.internal_outlet(&topic), build.guard());
+        let writer =
+            Writer::new(build.input(), sender, task.internal_outlet(&topic), build.guard());
         build.sink(writer);
         Ok(())
     });
@@ -258,7 +264,9 @@ where
 
 struct Receiver<K, V, J>(J, PhantomData<fn() -> (K, V)>);
 
-impl<K: Key, V: Stored, Out: Send, J: Fn(K, V) -> Out + Send + 'static> Decode for Receiver<K, V, J> {
+impl<K: Key, V: Stored, Out: Send, J: Fn(K, V) -> Out + Send + 'static> Decode
+    for Receiver<K, V, J>
+{
     type Out = Out;
 
     #[inline]

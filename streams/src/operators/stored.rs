@@ -31,7 +31,8 @@ pub(super) fn keep<S: Stored>(fragment: &mut Fragment, name: &str) {
     };
     let operator = fragment.graph.nodes()[last].node().operator();
     let check = |_: &[u8], value: &[u8]| decode_value::<Field<S>>(value).map(drop);
-    let spec = StoreSpec::new(name, format!("the state of a {operator}"), Layout::PerTask, check).repeatable();
+    let spec = StoreSpec::new(name, format!("the state of a {operator}"), Layout::PerTask, check)
+        .repeatable();
     let name = spec.name.clone();
     fragment.graph.change(last, |node| {
         node.with_extension(Arc::new(spec)).kept_by(move |build| {

@@ -24,7 +24,9 @@ impl Plan {
             let nodes = section.graph.nodes().iter().enumerate();
             for (index, placed) in nodes.filter(|(_, placed)| placed.is_drawn()) {
                 let (node, id) = (placed.node(), format!("s{number}n{index}"));
-                let state = node.extension().map(|spec: &StoreSpec| format!("<br>{}", mermaid_text(&spec.name)));
+                let state = node
+                    .extension()
+                    .map(|spec: &StoreSpec| format!("<br>{}", mermaid_text(&spec.name)));
                 let label = mermaid_text(&placed.label()) + &state.unwrap_or_default();
                 boxes += &format!("        {id}[\"{label}\"]\n");
                 if let Some(topic) = read_by(node) {
@@ -40,7 +42,9 @@ impl Plan {
             }
             boxes += "    end\n";
         }
-        let cylinder = |(index, topic): (usize, &Arc<str>)| format!("    t{index}[(\"{}\")]\n", mermaid_text(topic));
+        let cylinder = |(index, topic): (usize, &Arc<str>)| {
+            format!("    t{index}[(\"{}\")]\n", mermaid_text(topic))
+        };
         let topics: String = topics.iter().enumerate().map(cylinder).collect();
         format!("flowchart LR\n{topics}{boxes}{edges}")
     }

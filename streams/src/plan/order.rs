@@ -19,7 +19,8 @@ pub(crate) struct Step {
 fn sorted<T>(mut waiting: Vec<T>, follows: impl Fn(&T, &T) -> bool) -> Vec<T> {
     let mut ordered = Vec::with_capacity(waiting.len());
     while !waiting.is_empty() {
-        let next = waiting.iter().position(|item| !waiting.iter().any(|other| follows(item, other)));
+        let next =
+            waiting.iter().position(|item| !waiting.iter().any(|other| follows(item, other)));
         ordered.push(waiting.remove(next.unwrap_or(0)));
     }
     ordered

@@ -113,7 +113,8 @@ fn settle(pipeline: &Graph, group: Group) -> Result<Option<Settled>, Error> {
     }
     Ok(key_types.first().map(|&key_type| {
         let keys = topics.first().map(|(_, keys)| KeyFormat::clone(keys));
-        let placement = Placement { key_type, keys, has_exchange: group.origins.len() > topics.len() };
+        let placement =
+            Placement { key_type, keys, has_exchange: group.origins.len() > topics.len() };
         (group, placement, topics.into_iter().map(|(topic, _)| topic).collect())
     }))
 }

@@ -72,10 +72,13 @@ impl Roles {
             let sides = spec.and_then(|spec| spec.second_input);
             for (side, &port) in placed.inputs().iter().enumerate() {
                 let is_lookup = side == 1 && matches!(sides, Some(Sides::Lookup(_)));
-                is_table[node_behind(port)] |= is_table[index] || is_lookup || sides == Some(Sides::Tables);
+                is_table[node_behind(port)] |=
+                    is_table[index] || is_lookup || sides == Some(Sides::Tables);
                 is_looked_up[node_behind(port)] |= is_looked_up[index] || is_lookup;
             }
-            roles.looked_up_stores.extend(spec.filter(|_| is_looked_up[index]).map(|it| it.name.clone()));
+            roles
+                .looked_up_stores
+                .extend(spec.filter(|_| is_looked_up[index]).map(|it| it.name.clone()));
             if let Some(input) = placed.node().extension::<TopicInput>()
                 && (input.is_table || is_table[index])
             {
@@ -93,9 +96,17 @@ impl Section {
         placements: &Placements,
         roles: &Roles,
     ) -> Result<Self, Error> {
-        let (inputs, outputs, routed_outputs, repartition_outputs, feeders, stores) = Default::default();
-        let mut section =
-            Self { graph: graph.clone(), inputs, outputs, routed_outputs, repartition_outputs, feeders, stores };
+        let (inputs, outputs, routed_outputs, repartition_outputs, feeders, stores) =
+            Default::default();
+        let mut section = Self {
+            graph: graph.clone(),
+            inputs,
+            outputs,
+            routed_outputs,
+            repartition_outputs,
+            feeders,
+            stores,
+        };
         let mut input_at = BTreeMap::new();
         for (index, placed) in graph.nodes().iter().enumerate() {
             let node = placed.node();
@@ -108,7 +119,8 @@ impl Section {
                 let is_table = roles.tables.contains(&topic);
                 section.inputs.push(Input { is_table, ..Input::new(topic, start) });
             } else if let Some(RepartitionInput { topic, check, turn }) = node.extension() {
-                let (input, check) = (Input::new(topic.clone(), Start::Beginning), Some(check.clone()));
+                let (input, check) =
+                    (Input::new(topic.clone(), Start::Beginning), Some(check.clone()));
                 section.inputs.push(Input { is_repartition: true, check, turn: *turn, ..input });
             } else if let Some(TopicOutput(topic)) = node.extension() {
                 section.outputs.push(topic.clone());
@@ -123,7 +135,11 @@ impl Section {
                 if let Some(Sides::Lookup(turn)) = spec.second_input {
                     for table in inputs_of(node_behind(placed.inputs()[1])) {
                         let input = &mut section.inputs[table];
-                        input.turn = if input.turn == Turn::Free { Turn::Free } else { input.turn.min(turn) };
+                        input.turn = if input.turn == Turn::Free {
+                            Turn::Free
+                        } else {
+                            input.turn.min(turn)
+                        };
                     }
                 }
             } else if placed.inputs().is_empty() {

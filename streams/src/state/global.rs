@@ -41,7 +41,8 @@ impl GlobalTable {
         let described = client.describe_topic(topic).await.map_err(from_client)?;
         let partitions: Vec<_> = described.topic_partitions().collect();
         let store = |at: &TopicPartition| {
-            Store::new(database.clone(), &Self::store_name(topic), at.clone(), described.id).sharing_rows()
+            Store::new(database.clone(), &Self::store_name(topic), at.clone(), described.id)
+                .sharing_rows()
         };
         let stores: Vec<_> = partitions.iter().map(store).collect();
         start_afresh_if_stale(client, &stores, &partitions).await?;
@@ -70,7 +71,11 @@ impl GlobalTable {
     }
 
     /// What `read` makes of the row with this key. It blocks if that is not in memory.
-    pub(crate) fn get<V>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> V) -> Result<Option<V>, Error> {
+    pub(crate) fn get<V>(
+        &self,
+        key: &[u8],
+        read: impl FnOnce(&[u8]) -> V,
+    ) -> Result<Option<V>, Error> {
         match self.following.failure.get() {
             Some(failure) => Err(failure.clone()),
             None => self.stores[0].get(key, |row| Ok(read(row))),

@@ -162,7 +162,11 @@ impl State {
     }
 
     /// Sets the value of `key`, or deletes it.
-    pub(crate) fn set(&mut self, key: Vec<u8>, value: Option<&impl Serialize>) -> Result<(), Error> {
+    pub(crate) fn set(
+        &mut self,
+        key: Vec<u8>,
+        value: Option<&impl Serialize>,
+    ) -> Result<(), Error> {
         match value {
             Some(value) => _ = self.put(key, value, Prior::Unknown)?,
             None => self.delete(key),
@@ -265,7 +269,9 @@ mod tests {
                         state.end(false);
                     }
                     8 | 9 => match unapplied.take() {
-                        Some((store, changes)) => Store::apply(&store, changes, Offset(0)).await.unwrap(),
+                        Some((store, changes)) => {
+                            Store::apply(&store, changes, Offset(0)).await.unwrap()
+                        }
                         None => unapplied = state.seal(),
                     },
                     _ => assert_eq!(state.get(&key).unwrap(), model.get(&key).copied()),
@@ -273,7 +279,11 @@ mod tests {
                 let range = vec![1, random.u8(..6)]..vec![1, random.u8(6..13)];
                 let read = |key: &[u8], value: &[u8]| Ok((key.to_vec(), decode_value(value)?));
                 let expected = model.range(range.clone()).map(|(key, &value)| (key.clone(), value));
-                assert_eq!(state.page(&range, 99, read).unwrap(), Vec::from_iter(expected), "{seed}");
+                assert_eq!(
+                    state.page(&range, 99, read).unwrap(),
+                    Vec::from_iter(expected),
+                    "{seed}"
+                );
             }
         }
     }

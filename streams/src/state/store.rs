@@ -141,7 +141,8 @@ impl Store {
     }
 
     fn full_key(&self, space: u8, key: &[u8]) -> Vec<u8> {
-        let PartitionId(partition) = if space == DATA { self.rows_under } else { self.changelog.partition };
+        let PartitionId(partition) =
+            if space == DATA { self.rows_under } else { self.changelog.partition };
         [&partition.to_be_bytes()[..], &[space], key].concat()
     }
 }

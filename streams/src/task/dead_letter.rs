@@ -33,7 +33,9 @@ impl Reasons {
     }
 
     pub(super) fn headers(&self) -> impl Iterator<Item = Header<'_>> + Clone {
-        self.0.iter().map(|(name, text)| Header { key: name.as_bytes(), value: Some(text.as_bytes()) })
+        self.0
+            .iter()
+            .map(|(name, text)| Header { key: name.as_bytes(), value: Some(text.as_bytes()) })
     }
 }
 
@@ -46,7 +48,8 @@ pub(crate) async fn dead_letters(
 ) -> Result<Vec<(PartitionId, BatchBuilder)>, Error> {
     let mut by_partition = BTreeMap::<_, Vec<_>>::new();
     for error in failures {
-        let at = |origin: &Origin| TopicPartition::new(origin.topic(), PartitionId(origin.partition()));
+        let at =
+            |origin: &Origin| TopicPartition::new(origin.topic(), PartitionId(origin.partition()));
         let offset = Offset(error.origin().map_or(0, Origin::offset));
         by_partition.entry(error.origin().map(at)).or_default().push((offset, error));
     }
@@ -55,17 +58,22 @@ pub(crate) async fn dead_letters(
     for (source, mut failures) in by_partition {
         failures.sort_by_key(|&(offset, _)| offset);
         let span = failures[0].0..failures[failures.len() - 1].0 + 1;
-        let partition = PartitionId(source.as_ref().map_or(0, |at| at.partition.0 % layout.partitions));
+        let partition =
+            PartitionId(source.as_ref().map_or(0, |at| at.partition.0 % layout.partitions));
         let mut records = source.map(|at| Stretch::new(&fetcher, &at, span));
         let (mut batch, mut next) = (BatchBuilder::new(), None::<FetchedRecord>);
         for (offset, error) in failures {
-            while let Some(unread) = records.as_mut().filter(|_| next.as_ref().is_none_or(|it| it.offset < offset)) {
+            while let Some(unread) =
+                records.as_mut().filter(|_| next.as_ref().is_none_or(|it| it.offset < offset))
+            {
                 next = unread.next().await?;
                 records.take_if(|_| next.is_none());
             }
             // A timer has no record, and compaction may have taken an element's.
-            let (record, reasons) = (next.as_ref().filter(|it| it.offset == offset), Reasons::of(&error));
-            let (key, value) = record.map_or((None, None), |it| (it.key.as_deref(), it.value.as_deref()));
+            let (record, reasons) =
+                (next.as_ref().filter(|it| it.offset == offset), Reasons::of(&error));
+            let (key, value) =
+                record.map_or((None, None), |it| (it.key.as_deref(), it.value.as_deref()));
             let headers = record.into_iter().flat_map(|record| &record.headers);
             let headers = headers.map(|(key, value)| Header { key, value: value.as_deref() });
             let headers = headers.chain(reasons.headers());

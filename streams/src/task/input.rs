@@ -99,7 +99,8 @@ impl TaskInput {
 
     /// Moves its watermarks for reasons other than records. Returns whether there is news of them.
     fn move_time(&mut self, lane: &mut Lane, has_unread: bool, cx: &mut Cx) -> bool {
-        let mut has_news = self.quiet.as_mut().is_some_and(|quiet| quiet.poll(lane, has_unread, cx));
+        let mut has_news =
+            self.quiet.as_mut().is_some_and(|quiet| quiet.poll(lane, has_unread, cx));
         let mut raise = |watermark: &mut i64, to: i64| {
             has_news |= to > *watermark;
             *watermark = to.max(*watermark);
@@ -163,7 +164,8 @@ impl Assignment for TaskInput {
         let times = &lanes[0].progress().times;
         self.sealed = Some(position);
         self.task.turns.note_barrier(self.index, !times.idle.contains(&false));
-        let progress = Progress { watermarks: times.watermarks.clone(), leap: times.leap, is_busy: false };
+        let progress =
+            Progress { watermarks: times.watermarks.clone(), leap: times.leap, is_busy: false };
         self.task.deposit(barrier, Piece::Position(partition, position, progress));
         if let Some(batcher) = &mut self.dead_letters {
             let flushed =

@@ -60,7 +60,11 @@ impl TaskOutlet {
         let (log, name) = (task.shared.log().clone(), topic.clone());
         let open = || maybe_done(async move { open_for_writing(&log, &name).await }.boxed());
         Self {
-            layout: task.shared.topics.layout(&topic).map_or_else(open, |it| MaybeDone::Done(Ok(it))),
+            layout: task
+                .shared
+                .topics
+                .layout(&topic)
+                .map_or_else(open, |it| MaybeDone::Done(Ok(it))),
             task,
             topic,
             next_barrier: Barrier(1),

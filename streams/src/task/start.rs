@@ -60,7 +60,10 @@ pub(crate) async fn start(shared: Arc<Shared>, id: TaskId) -> Result<Task, Error
     }
 
     let host = Arc::new(TaskHost::new(id, shared.clone(), inputs, stores));
-    let hosts = Hosts::default().with(host.clone()).with(Arc::new(Hosted(host.clone()))).with(Arc::new(Supervised(host.clone())));
+    let hosts = Hosts::default()
+        .with(host.clone())
+        .with(Arc::new(Hosted(host.clone())))
+        .with(Arc::new(Supervised(host.clone())));
     let span = tracing::info_span!("task", %app, section = id.section, partition = id.partition.0);
     let (run, running) = span.in_scope(|| start_hosted(&section.graph, hosts))?;
     shared.running.add(&host);

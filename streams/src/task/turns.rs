@@ -41,7 +41,10 @@ impl Turns {
     pub(super) fn admit(&self, input: usize, time: i64, cx: &mut Cx) -> Option<i64> {
         let mut places = self.0.lock();
         let rank = (places[input].turn, input);
-        let others = places.iter().enumerate().filter(|&(it, place)| it != input && place.turn != Turn::Free);
+        let others = places
+            .iter()
+            .enumerate()
+            .filter(|&(it, place)| it != input && place.turn != Turn::Free);
         let limits = others.map(|(other, place)| match place.head {
             Head::Unknown => None,
             Head::At(time) if (place.turn, other) < rank => time.checked_sub(1),
@@ -61,7 +64,8 @@ impl Turns {
 
     /// Says whether an input that holds no record has any to read.
     pub(super) fn set_unread(&self, input: usize, has_unread: bool, cx: &mut Cx) {
-        let (mut places, head) = (self.0.lock(), if has_unread { Head::Unknown } else { Head::Nothing });
+        let (mut places, head) =
+            (self.0.lock(), if has_unread { Head::Unknown } else { Head::Nothing });
         if !matches!(places[input].head, Head::At(_))
             && std::mem::replace(&mut places[input].head, head) != head
             && !has_unread

@@ -83,9 +83,12 @@ async fn blueprints_that_cannot_work_are_refused_with_advice() {
         (vec![ignored(all().take(1))], "in take: this cannot run in a pipeline that commits"),
         (vec![ignored(all()), ignored(all())], "reads the topic clicks twice"),
         (vec![ignored(clicks.values(Start::Beginning.until(Until::End)))], "use `App::run_to_end`"),
-        (vec![count(batches).to(counts.sink())], "a window needs event time"),
-        (vec![count(all()).to(counts.sink()); 2], "by-user names a key_by twice"),
-        (vec![all().key_by("../up", |_| 0).to(Sink::ignore())], r#""../up" cannot name a key_by"#),
+        (vec![count(batches).to(counts.sink())], "it needs event time"),
+        (vec![count(all()).to(counts.sink()); 2], "by-user names a repartition twice"),
+        (
+            vec![all().key_by("../up", |_| 0).to(Sink::ignore())],
+            r#""../up" cannot name a repartition"#,
+        ),
         (vec![no_size.to(Sink::ignore())], "a window's size must be 1 or more"),
         (vec![ignored(log.topic("missing", Json).values(Start::Beginning))], "missing"),
     ];

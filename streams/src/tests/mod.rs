@@ -10,7 +10,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use millstream_core::{Sink, Source};
-use millstream_log::{Json, Keyed, Log, NewRecord, NewTopic, Start, Timestamp, Topic, Until, Update};
+use millstream_log::{
+    Json, Keyed, Log, NewRecord, NewTopic, Start, Timestamp, Topic, Until, Update,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::*;
@@ -73,7 +75,8 @@ fn count(clicks: Source<Click>) -> Source<Update<Windowed<u32>, u64>> {
 }
 
 async fn latest(updates: Source<Update<Windowed<u32>, u64>>) -> Counts {
-    let entries = updates.map(|it| ((it.key().start().as_millis(), *it.key().key()), *it.value().unwrap()));
+    let entries =
+        updates.map(|it| ((it.key().start().as_millis(), *it.key().key()), *it.value().unwrap()));
     entries.run_with(Sink::collect()).await.unwrap().into_iter().collect()
 }
 

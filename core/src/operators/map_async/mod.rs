@@ -226,7 +226,8 @@ operators!(
         Fut: Future<Output = Result<U, BoxError>> + Send + 'static,
     {
         let f = Arc::new(f);
-        let node = ordered::<T, _>("call", parallelism, move || Persistent { f: f.clone(), timeout });
+        let node =
+            ordered::<T, _>("call", parallelism, move || Persistent { f: f.clone(), timeout });
         self.then(node.require(!timeout.is_zero(), "the timeout must be more than zero"))
     }
 

@@ -155,11 +155,12 @@ impl<T: Send + 'static, C: Caller<T>, O: Order<C::Out>> Stage for MapAsync<T, C,
         // A result that is ready at once, with nothing ahead of it, skips the queue.
         if self.order.is_empty() {
             match self.next_input(cx) {
-                Event::Element(element) => match self.calls.start(cx, || self.caller.call(element, cx))
-                {
-                    Poll::Ready(Ok(output)) => return Event::Element(output),
-                    polled => or_fail!(self.file(cx, polled)),
-                },
+                Event::Element(element) => {
+                    match self.calls.start(cx, || self.caller.call(element, cx)) {
+                        Poll::Ready(Ok(output)) => return Event::Element(output),
+                        polled => or_fail!(self.file(cx, polled)),
+                    }
+                }
                 Event::Watermark(time) => return Event::Watermark(time),
                 Event::Failed(error) => return Event::Failed(error),
                 _ => return self.intake.when_drained(),

@@ -66,7 +66,8 @@ impl Progress {
             return Err(super::unknown_version("a committed offset", version));
         }
         let (rest, is_busy) = rest.strip_suffix(BUSY).map_or((rest, false), |rest| (rest, true));
-        let (each, leap) = rest.split_once(LEAP).map_or((rest, None), |(each, it)| (each, Some(it)));
+        let (each, leap) =
+            rest.split_once(LEAP).map_or((rest, None), |(each, it)| (each, Some(it)));
         let parse = |text: &str| if text == "-" { Ok(NO_TIME) } else { text.parse() };
         let watermarks = each.split(',').map(parse).collect::<Result<_, _>>()?;
         Ok(Self { watermarks, leap: leap.map(str::parse).transpose()?, is_busy })
@@ -111,7 +112,8 @@ mod tests {
     #[test]
     fn senders_that_are_new_or_did_not_fit_start_from_the_lowest() {
         assert_eq!(Progress::decode(&idle([9, 4]).encode(), 3).unwrap(), idle([9, 4, 4]));
-        let many = Progress { watermarks: (1_000_000..1_001_000).collect(), leap: None, is_busy: true };
+        let many =
+            Progress { watermarks: (1_000_000..1_001_000).collect(), leap: None, is_busy: true };
         let lowest = Progress { watermarks: vec![1_000_000; 1000], leap: None, is_busy: true };
         assert_eq!(Progress::decode(&many.encode(), 1000).unwrap(), lowest);
     }

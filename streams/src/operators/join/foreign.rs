@@ -53,7 +53,12 @@ where
         other: Source<Update<F, R>, H>,
         foreign_key: impl Fn(&L) -> Option<F> + Send + Sync + 'static,
     ) -> Self {
-        Self { chain, other: fragment_of(other), foreign_key: Arc::new(foreign_key), row: PhantomData }
+        Self {
+            chain,
+            other: fragment_of(other),
+            foreign_key: Arc::new(foreign_key),
+            row: PhantomData,
+        }
     }
 
     /// A row of `f` for each row of this table that names one of the other.
@@ -91,7 +96,12 @@ where
 
         fragment.outlet = questions;
         let as_is = |key: F, question: Question<K>| (key, question);
-        fragment.push(exchange::node((OPERATOR, &part("questions")), Route::Questions, |it| it, as_is));
+        fragment.push(exchange::node(
+            (OPERATOR, &part("questions")),
+            Route::Questions,
+            |it| it,
+            as_is,
+        ));
         let (store, kind) = (part("subscribers"), "a table and its subscribers");
         let spec = StoreSpec::new(&store, kind, Layout::Private, |key, value| {
             check_entry::<F, R>(Space::Rows, key, value)?;
@@ -114,7 +124,8 @@ where
 /// Parts the fragment's `Side`s, giving the ports of the left and the right ones.
 fn split<A: Send + 'static, B: Send + 'static>(fragment: &mut Fragment) -> [Port; 2] {
     let is_right = |side: &Side<A, B>| usize::from(matches!(side, Side::Right(_)));
-    let node = fragment.push(Node::unlisted(millstream_core::host::partition("split", 2, true, is_right)));
+    let node =
+        fragment.push(Node::unlisted(millstream_core::host::partition("split", 2, true, is_right)));
     let lefts = unlisted(Flow::<Side<A, B>, _>::new().filter_map(Side::left)).fragment().clone();
     let rights = unlisted(Flow::<Side<A, B>, _>::new().filter_map(Side::right)).fragment().clone();
     [(0, lefts), (1, rights)].map(|(output, flow)| {
@@ -273,7 +284,9 @@ where
         let is_new_version = matches!(element, Side::Left(_));
         let (row, version, right) = match (element, stored) {
             (Side::Left((row, version)), _) => (row.into_parts().1, version, None),
-            (Side::Right((_, answer)), Some(stored)) if stored.version == Some(answer.to.version) => {
+            (Side::Right((_, answer)), Some(stored))
+                if stored.version == Some(answer.to.version) =>
+            {
                 (Some(stored.row), stored.version, unmaybe(answer.row))
             }
             (Side::Right(_), _) => return Ok(()),
@@ -287,7 +300,9 @@ where
             }
         }
         if is_new_version || has_result != had_result {
-            scope.state.set(stored_key, row.map(|row| Resolved { row, version, has_result }).as_ref())?;
+            scope
+                .state
+                .set(stored_key, row.map(|row| Resolved { row, version, has_result }).as_ref())?;
         }
         Ok(())
     }

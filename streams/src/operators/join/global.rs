@@ -118,7 +118,8 @@ where
         loop {
             if let Some((wait, ..)) = &mut self.waiting {
                 // A codec may ask again and again for a wait that is already over.
-                let ready = if cx.spend() { wait.poll_unpin(&mut cx.task()) } else { Poll::Pending };
+                let ready =
+                    if cx.spend() { wait.poll_unpin(&mut cx.task()) } else { Poll::Pending };
                 let Poll::Ready(ready) = ready else { return Event::Pending };
                 or_fail!(ready.map_err(|cause| self.guard.blame(cause.into())));
             }

@@ -83,25 +83,31 @@ impl<C: Chain<Item = Keyed<K, V>>, K: Key, V: Send + 'static, T: Stored> TableLo
         f: impl Fn(V, Option<&T>) -> Option<U> + Send + Sync + 'static,
     ) -> C::With<Keyed<K, U>> {
         let (Self { mut chain, table, history, late, .. }, f) = (self, Arc::new(f));
-        let node = match history {
-            None => {
-                let spec = rows_spec::<K, T>(name, "a table", Layout::Rows).repeatable();
-                engine::pair_node("join_table", spec, Sides::Lookup(Turn::Table), move || {
-                    Current::<K, V, T, _> { f: f.clone(), rows: Cache::new(), value: PhantomData }
-                })
-            }
-            Some(history) => {
-                let kind = "the versions of a table";
-                let spec = rows_spec::<(K, i64), Maybe<T>>(name, kind, Layout::Private);
-                let (spec, sides) = (spec.needing_time().repeatable(), Sides::Lookup(Turn::Versions));
-                engine::pair_node("join_table", spec, sides, move || Versions::<K, V, T, _> {
-                    f: f.clone(),
-                    history,
-                    expiries: Timers::new(Space::Expiries),
-                    types: PhantomData,
-                })
-            }
-        };
+        let node =
+            match history {
+                None => {
+                    let spec = rows_spec::<K, T>(name, "a table", Layout::Rows).repeatable();
+                    engine::pair_node("join_table", spec, Sides::Lookup(Turn::Table), move || {
+                        Current::<K, V, T, _> {
+                            f: f.clone(),
+                            rows: Cache::new(),
+                            value: PhantomData,
+                        }
+                    })
+                }
+                Some(history) => {
+                    let kind = "the versions of a table";
+                    let spec = rows_spec::<(K, i64), Maybe<T>>(name, kind, Layout::Private);
+                    let (spec, sides) =
+                        (spec.needing_time().repeatable(), Sides::Lookup(Turn::Versions));
+                    engine::pair_node("join_table", spec, sides, move || Versions::<K, V, T, _> {
+                        f: f.clone(),
+                        history,
+                        expiries: Timers::new(Space::Expiries),
+                        types: PhantomData,
+                    })
+                }
+            };
         chain.fragment().join([table], node);
         divert_late(chain, late)
     }

@@ -92,7 +92,10 @@ impl<C: Chain<Item = Keyed<K, L>>, K: Key, L: Stored, R: Stored> StreamJoin<C, K
         f: impl Fn(Option<&L>, Option<&R>) -> Option<U> + Send + Sync + 'static,
     ) -> C::With<Keyed<K, U>> {
         let (Self { mut chain, other, reach, late }, f) = (self, Arc::new(f));
-        let kind = format!("two streams that join from {} ms before to {} ms after", reach.before, reach.after);
+        let kind = format!(
+            "two streams that join from {} ms before to {} ms after",
+            reach.before, reach.after
+        );
         let spec = StoreSpec::new(name, kind, Layout::Private, |key, value| {
             check_entry::<Place<K>, Entry<L>>(Space::Rows, key, value)?;
             check_entry::<Place<K>, Entry<R>>(Space::OtherRows, key, value)
@@ -156,7 +159,8 @@ impl<K: Key, L: Stored, R: Stored, F> Buffers<K, L, R, F> {
         join: impl Fn(&V, Option<&P>) -> Option<U>,
     ) -> Result<Option<Keyed<K, V>>, Error> {
         let (key, value, time) = (element.key(), element.value(), scope.time()?);
-        let expiry = time.saturating_add(role.ahead).saturating_add(self.reach.grace).saturating_add(1);
+        let expiry =
+            time.saturating_add(role.ahead).saturating_add(self.reach.grace).saturating_add(1);
         if is_null(key) {
             join(value, None).into_iter().for_each(|it| scope.emit(Ok(keyed(key.clone(), it))));
             return Ok(None);
@@ -167,17 +171,22 @@ impl<K: Key, L: Stored, R: Stored, F> Buffers<K, L, R, F> {
         let from = time.max(scope.watermark.saturating_sub(self.reach.grace));
         let first = role.other.key(&(key, from.saturating_sub(role.back)))?;
         let last = role.other.key(&(key, time.saturating_add(role.ahead)))?;
-        let partners = scope.state.page(&(first..starting_with(last).end), usize::MAX, |at, entry| {
-            let time: i64 = read_key(&at[at.len() - 16..][..8])?;
-            let (partner, is_owed): Entry<P> = decode_value(entry)?;
-            Ok((time, partner, is_owed.then(|| at.to_vec())))
-        })?;
+        let partners =
+            scope.state.page(&(first..starting_with(last).end), usize::MAX, |at, entry| {
+                let time: i64 = read_key(&at[at.len() - 16..][..8])?;
+                let (partner, is_owed): Entry<P> = decode_value(entry)?;
+                Ok((time, partner, is_owed.then(|| at.to_vec())))
+            })?;
         for (partner_time, partner, _) in &partners {
             let joined = join(value, Some(partner)).expect("every kind of join emits its pairs");
             scope.emit_at(Ok(keyed(key.clone(), joined)), time.max(*partner_time));
         }
         let place = role.own.key(&(key, time, scope.next_number()))?;
-        scope.state.put(place.clone(), &(value, role.is_kept && partners.is_empty()), Prior::Absent)?;
+        scope.state.put(
+            place.clone(),
+            &(value, role.is_kept && partners.is_empty()),
+            Prior::Absent,
+        )?;
         self.expiries.set(&mut scope.state, (expiry, &place), Prior::Absent)?;
         for (_, partner, place) in partners {
             if let Some(place) = place {

@@ -66,9 +66,12 @@ impl<C: Chain<Item = Update<K, L>>, K: Key, L: Stored, R: Stored> TableJoin<C, R
         has_result: fn(bool, bool) -> bool,
         f: impl Fn(Option<&L>, Option<&R>) -> Option<U> + Send + Sync + 'static,
     ) -> C::With<Update<K, U>> {
-        let (spec, f) = (rows_spec::<K, Pair<L, R>>(name, "two tables", Layout::Private), Arc::new(f));
+        let (spec, f) =
+            (rows_spec::<K, Pair<L, R>>(name, "two tables", Layout::Private), Arc::new(f));
         let logic = move || Pairs::<K, L, R, _> { f: f.clone(), has_result, rows: Cache::new() };
-        self.chain.fragment().join([self.other], engine::pair_node("join", spec, Sides::Tables, logic));
+        self.chain
+            .fragment()
+            .join([self.other], engine::pair_node("join", spec, Sides::Tables, logic));
         self.chain.retype()
     }
 }

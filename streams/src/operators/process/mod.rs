@@ -38,12 +38,13 @@ pub(super) fn node<K: Key, V: Send + 'static, S: States, U: Send + 'static>(
     let problem = declared.iter().enumerate().find_map(twice);
     let problem = problem.map(|name| format!("{name} names two of its states; give each its own"));
     let needs_time = declared.iter().any(|state| state.ttl.is_some());
-    let spec = StoreSpec::new(name, "the states of a process", Layout::Process, move |key, value| {
-        let Some(mut rest) = Space::Rows.strip(key) else { return Ok(()) };
-        let (_, name): (K, String) = take_key(&mut rest)?;
-        let state = declared.iter().find(|state| state.name == name);
-        state.map_or(Ok(()), |state| state.check(rest, value))
-    });
+    let spec =
+        StoreSpec::new(name, "the states of a process", Layout::Process, move |key, value| {
+            let Some(mut rest) = Space::Rows.strip(key) else { return Ok(()) };
+            let (_, name): (K, String) = take_key(&mut rest)?;
+            let state = declared.iter().find(|state| state.name == name);
+            state.map_or(Ok(()), |state| state.check(rest, value))
+        });
     let spec = StoreSpec { needs_time, is_repeatable: on_timer.is_none(), ..spec.keyed_by::<K>() };
     let code = Arc::new(Code { states, on_element, on_timer });
     let logic = move || Process::<K, V, S, U, _> {
@@ -85,16 +86,17 @@ impl<K: Key, V, S, U, F> Process<K, V, S, U, F> {
         let called = Guard::catch(|| call(&self.code, &mut context).map_err(Error::from));
         let Effects { subject, outputs, timers, expiries } = context.into_effects();
         let called = called.flatten().and_then(|()| match &self.code.on_timer {
-            None if !timers.is_empty() => {
-                Err(crate::plan::invalid("a timer needs `process_with_timers`, to be told when it is due"))
-            }
+            None if !timers.is_empty() => Err(crate::plan::invalid(
+                "a timer needs `process_with_timers`, to be told when it is due",
+            )),
             // The closure may have ignored it.
             _ => scope.state.failure().cloned().map_or(Ok(()), Err),
         });
         scope.state.end(called.is_ok());
         called?;
         for (timer, is_set) in timers {
-            let (kind, time) = (if timer.is_event_time() { EVENT } else { CLOCK }, timer.time().as_millis());
+            let (kind, time) =
+                (if timer.is_event_time() { EVENT } else { CLOCK }, timer.time().as_millis());
             if !is_set {
                 self.timers[kind].cancel(&mut scope.state, (time, &subject));
             } else if scope.watermark < i64::MAX {
@@ -135,7 +137,9 @@ where
 
     fn on_due(&mut self, scope: &mut Scope<Self::Out>) -> Result<usize, Error> {
         let (state, watermark) = (&mut scope.state, scope.watermark);
-        let (timer, subject) = if let Some((time, key)) = self.timers[EVENT].pop_due(state, watermark)? {
+        let (timer, subject) = if let Some((time, key)) =
+            self.timers[EVENT].pop_due(state, watermark)?
+        {
             // It sees state as it was at its own time, however far the watermark has jumped.
             (scope.stamp.time, scope.watermark) = (time, time);
             (Timer::event_time(millstream_log::Timestamp::from_millis(time)), key)

@@ -108,7 +108,11 @@ impl Declared {
         self.key(cx, &()).map(starting_with)
     }
 
-    fn get<V: Stored>(&self, cx: &KeyState<'_>, place: &impl Serialize) -> Result<Option<V>, Error> {
+    fn get<V: Stored>(
+        &self,
+        cx: &KeyState<'_>,
+        place: &impl Serialize,
+    ) -> Result<Option<V>, Error> {
         let entry: Option<Expiring<V>> = cx.state.get(&self.key(cx, place)?)?;
         Ok(entry.filter(|entry| entry.is_live_at(cx.now)).map(|entry| entry.1))
     }

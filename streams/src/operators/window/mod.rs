@@ -126,8 +126,10 @@ impl<C: Chain<Item = Keyed<K, V>>, K: Key, V: Send + 'static, W: Windows> Window
     ) -> C::With<Update<Windowed<K>, F::Sum>> {
         let Self { mut chain, windows, on_close, late } = self;
         let Rules { shape, grace } = windows.rules();
-        let (fold, merge, kind) = (Arc::new(fold), Arc::new(merge), format!("an aggregate of {shape}"));
-        let panes = || rows_spec::<K, panes::Panes<F::Sum>>(name, &kind, Layout::Panes).needing_time();
+        let (fold, merge, kind) =
+            (Arc::new(fold), Arc::new(merge), format!("an aggregate of {shape}"));
+        let panes =
+            || rows_spec::<K, panes::Panes<F::Sum>>(name, &kind, Layout::Panes).needing_time();
         let node = match shape {
             Shape::Hopping { size, advance } => {
                 let spec = rows_spec::<(Span, K), F::Sum>(name, &kind, Layout::Windows);
@@ -142,7 +144,10 @@ impl<C: Chain<Item = Keyed<K, V>>, K: Key, V: Send + 'static, W: Windows> Window
             }),
             Shape::Session { gap } => engine::node(operator, panes(), move || {
                 let (fold, merge) = (fold.clone(), merge.clone());
-                panes::ByKey::<K, V, _>::new(session::Sessions { gap, grace, fold, merge }, on_close)
+                panes::ByKey::<K, V, _>::new(
+                    session::Sessions { gap, grace, fold, merge },
+                    on_close,
+                )
             }),
         };
         let problem = shape.problem();
@@ -151,7 +156,9 @@ impl<C: Chain<Item = Keyed<K, V>>, K: Key, V: Send + 'static, W: Windows> Window
     }
 }
 
-impl<C: Chain<Item = Keyed<K, V>>, K: Key, V: Send + 'static, W: FixedWindows> WindowedStream<C, W> {
+impl<C: Chain<Item = Keyed<K, V>>, K: Key, V: Send + 'static, W: FixedWindows>
+    WindowedStream<C, W>
+{
     /// Folds the elements of each key and window into a value that starts as `initial()`.
     pub fn aggregate<A: Stored + Clone>(
         self,
@@ -159,7 +166,9 @@ impl<C: Chain<Item = Keyed<K, V>>, K: Key, V: Send + 'static, W: FixedWindows> W
         initial: impl Fn() -> A + Send + Sync + 'static,
         add: impl Fn(&mut A, &V) + Send + Sync + 'static,
     ) -> C::With<Update<Windowed<K>, A>> {
-        self.fold(("aggregate", name), Aggregate(initial, add), |_, _| unreachable!("they are fixed"))
+        self.fold(("aggregate", name), Aggregate(initial, add), |_, _| {
+            unreachable!("they are fixed")
+        })
     }
 }
 

@@ -175,7 +175,8 @@ impl<K: Key, V: Send + 'static, R: Arrange<V>> Logic for ByKey<K, V, R> {
         let Some((now, subject)) = self.timers.pop_due(&mut scope.state, scope.watermark)? else {
             return Ok(0);
         };
-        let (key, wait): (K, _) = (scope.state.decoded(read_key(&subject[1..]))?, self.rules.wait());
+        let (key, wait): (K, _) =
+            (scope.state.decoded(read_key(&subject[1..]))?, self.rules.wait());
         let row = self.cache.update(key.clone(), scope.stamp, &scope.state)?;
         let Some(panes) = row else { return Ok(1) };
         // Only those that are due at the timer's own time, so that all keys' close in order.
@@ -191,7 +192,9 @@ impl<K: Key, V: Send + 'static, R: Arrange<V>> Logic for ByKey<K, V, R> {
         }
         panes.timer = first_closing(panes, wait);
         match panes.timer {
-            Some(closing) => self.timers.set(&mut scope.state, (closing, &subject), Prior::Absent)?,
+            Some(closing) => {
+                self.timers.set(&mut scope.state, (closing, &subject), Prior::Absent)?
+            }
             None => *row = None,
         }
         Ok(2)
