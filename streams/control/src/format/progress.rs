@@ -31,7 +31,7 @@ impl Progress {
 
     /// The metadata of an offset from which time starts afresh.
     pub(crate) fn fresh_metadata() -> String {
-        Self { watermarks: vec![NO_TIME], is_busy: false }.encode()
+        Self { watermarks: vec![NO_TIME], leap: None, is_busy: false }.encode()
     }
 
     /// Writes each sender's watermark or, if they are too many, only the lowest. That is safe: the
