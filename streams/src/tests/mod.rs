@@ -1,18 +1,21 @@
 //! Whole apps, on an in-memory log.
 
 mod bad_input;
+mod batch;
 mod control;
+mod driven;
 mod fencing;
+mod idleness;
 mod instances;
+mod outages;
+mod queries;
 mod windows;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use millstream_core::{Sink, Source};
-use millstream_log::{
-    Json, Keyed, Log, NewRecord, NewTopic, Start, Timestamp, Topic, Until, Update,
-};
+use millstream_log::{Json, Keyed, Log, NewRecord, NewTopic, Raw, Start, Timestamp, Topic, Until, Update};
 use serde::{Deserialize, Serialize};
 
 use crate::*;
@@ -94,4 +97,13 @@ fn batch_counts(clicks: &[Click]) -> Counts {
         *counts.entry((click.time.div_euclid(WINDOW_MS) * WINDOW_MS, click.user)).or_default() += 1;
     }
     counts
+}
+
+/// How many entries a changelog would restore, apart from the operator's own watermark.
+async fn live_entries(log: &Log, changelog: &str) -> usize {
+    let changelog: Topic<Vec<u8>, Vec<u8>> = log.topic(changelog, Raw).keys(Raw);
+    let changes = changelog.table(Start::Beginning.until(Until::End)).map(Update::into_parts);
+    let latest = BTreeMap::from_iter(changes.run_with(Sink::collect()).await.unwrap());
+    let is_meta = |key: &[u8]| format::state::Space::Meta.strip(key).is_some();
+    latest.iter().filter(|(key, value)| value.is_some() && !is_meta(key)).count()
 }

@@ -1,7 +1,5 @@
 //! Results, lateness and state.
 
-use millstream_log::Raw;
-
 use super::*;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -54,11 +52,7 @@ async fn local_state_is_reused_and_closed_windows_leave_the_changelog() {
     }
     assert_eq!(fixture.results().await, Counts::from([((0, 0), 3), ((5000, 0), 1)]));
 
-    let changelog: Topic<Vec<u8>, Vec<u8>> =
-        fixture.log.topic("counter-clicks-changelog", Raw).keys(Raw);
-    let records = changelog.records(Start::Beginning.until(Until::End)).map(|it| it.into_parts());
-    let latest = BTreeMap::from_iter(records.run_with(Sink::collect()).await.unwrap());
-    assert_eq!(Vec::from_iter(latest.values().map(Option::is_some)), [false, true]);
+    assert_eq!(live_entries(&fixture.log, "counter-clicks-changelog").await, 1);
 
     let repartition = fixture.log.describe_topic("counter-by-user-repartition").await.unwrap();
     let kept = repartition.partitions[0].offsets.clone().unwrap();

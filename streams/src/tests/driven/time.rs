@@ -1,0 +1,79 @@
+//! Closing, lateness and times that are wrong.
+
+use super::*;
+
+const DAY_MS: i64 = 86_400_000;
+
+#[tokio::test]
+async fn a_window_closes_once_after_its_grace_and_later_elements_go_to_the_side() {
+    let bench = Bench::new().await;
+    let windows = bench.keyed().window(Tumbling::of(ms(100)).grace(ms(20))).on_close();
+    let sums = windows.late_to(bench.other.sink()).reduce("sums", |a, b| a + b);
+    let mut driver = bench.start(&bench.app(sums.map(extent))).await;
+
+    assert_eq!(bench.feed(&mut driver, &[("a", 1, 10), ("a", 2, 119), ("a", 4, 99)]).await, NOTHING);
+    assert_eq!(bench.feed(&mut driver, &[("b", 8, 120), ("a", 16, 99)]).await, ["(0, 100, Some(5))"]);
+    let late = driver.read(&bench.other).await.unwrap();
+    assert!(matches!(&late[..], [it] if it.value() == Some(&16) && it.timestamp() == at(99)));
+    assert_eq!(driver.summary().unwrap().late, 1);
+
+    driver.advance_watermark(at(220)).await.unwrap();
+    assert_eq!(bench.shown(&mut driver).await, ["(100, 200, Some(2))", "(100, 200, Some(8))"]);
+}
+
+#[tokio::test]
+async fn an_element_counts_in_those_of_its_windows_that_are_still_open() {
+    let bench = Bench::new().await;
+    let counts = bench.keyed().window(Hopping::of(ms(100), ms(50))).on_close().count("counts");
+    let mut driver = bench.start(&bench.app(counts.map(extent))).await;
+    assert_eq!(bench.feed(&mut driver, &[("a", 0, 100), ("a", 0, 60)]).await, NOTHING);
+    driver.advance_watermark(at(200)).await.unwrap();
+    assert_eq!(bench.shown(&mut driver).await, ["(50, 150, Some(2))", "(100, 200, Some(1))"]);
+    assert_eq!(driver.summary().unwrap().late, 1);
+}
+
+#[tokio::test]
+async fn sessions_that_merge_are_retracted() {
+    let bench = Bench::new().await;
+    let counts = bench.keyed().window(Session::with_gap(ms(10)).grace(ms(100))).count("visits");
+    let mut driver = bench.start(&bench.app(counts.map(extent))).await;
+    let apart = bench.feed(&mut driver, &[("a", 0, 100), ("a", 0, 120)]).await;
+    assert_eq!(apart, ["(100, 100, Some(1))", "(120, 120, Some(1))"]);
+    let merged = bench.feed(&mut driver, &[("a", 0, 110)]).await;
+    assert_eq!(merged, ["(100, 100, None)", "(120, 120, None)", "(100, 120, Some(3))"]);
+}
+
+#[tokio::test]
+async fn one_time_far_in_the_future_makes_nothing_late_even_across_a_restart() {
+    let next_year = Timestamp::now().as_millis() + 365 * DAY_MS;
+    for wrong in [400 * DAY_MS, next_year] {
+        let bench = Bench::new().await;
+        let input = bench.input.clone().event_time(|&time| at(time), Duration::ZERO);
+        let counts = input.keyed(Start::Beginning).window(Tumbling::of(ms(100))).on_close();
+        let app = bench.app(counts.count("counts").map(extent));
+        assert_eq!(bench.run_on(&app, &[("a", 1, 0), ("a", wrong, 0)]).await, NOTHING);
+        assert_eq!(bench.run_on(&app, &[("a", 2, 0), ("a", 100, 0)]).await, ["(0, 100, Some(2))"]);
+    }
+}
+
+#[tokio::test]
+async fn only_a_drain_closes_the_last_window() {
+    let bench = Bench::new().await;
+    let app = bench.app(bench.keyed().window(Sliding::of(ms(10))).on_close().count("n").map(extent));
+    assert_eq!(bench.run_on(&app, &[("a", 0, 50)]).await, NOTHING);
+    for _ in 0..2 {
+        app.drain(&bench.log).await.unwrap();
+        assert_eq!(bench.all_shown().await, ["(40, 50, Some(1))"]);
+    }
+}
+
+#[tokio::test]
+async fn more_windows_than_one_commit_holds_close_together() {
+    let bench = Bench::new().await;
+    let mut app = bench.app(bench.keyed().window(Session::with_gap(ms(5))).on_close().count("n"));
+    let mut driver = bench.start(app.memory_budget(1 << 20)).await;
+    let records = (0..3000).map(|key| NewRecord::new(key.to_string(), 0).timestamp(at(1)));
+    driver.pipe(&bench.input, records).await.unwrap();
+    driver.advance_watermark(at(7)).await.unwrap();
+    assert_eq!(bench.shown(&mut driver).await.len(), 3000);
+}
