@@ -35,3 +35,14 @@ fn failover_finds_every_number_after_its_leader_is_killed() {
     let printed = std::io::read_to_string(running.0.stdout.take().unwrap()).unwrap();
     assert_eq!(printed, "All 300 numbers are there, once each and in order\n");
 }
+
+#[test]
+fn sessions_joins_two_visits_when_a_view_between_them_arrives() {
+    let printed = run(&mut example("sessions"), 0).stdout.replace("2024-01-01T", "");
+    assert_eq!(
+        printed,
+        "visitor-2 from 09:05:00Z to 09:05:00Z: /blog\n\
+         visitor-1 from 09:00:00Z to 09:50:00Z: / > /pricing > /checkout\n\
+         visitor-2 from 11:00:00Z to 11:10:00Z: / > /docs\n"
+    );
+}

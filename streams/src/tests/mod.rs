@@ -15,7 +15,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use millstream_core::{Sink, Source};
-use millstream_log::{Json, Keyed, Log, NewRecord, NewTopic, Raw, Start, Timestamp, Topic, Until, Update};
+use millstream_log::{
+    Json, Keyed, Log, NewRecord, NewTopic, Raw, Start, Timestamp, Topic, Until, Update,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::*;

@@ -34,7 +34,10 @@ async fn a_service_that_is_down_for_five_minutes_loses_nothing_and_holds_no_tran
             // Reading to the end would wait for an open transaction, until it timed out.
             let began = Instant::now();
             for topic in ["counts", "counter-by-user-repartition"] {
-                let records = fixture.log.topic(topic, millstream_log::Raw).records(Start::Beginning.until(Until::End));
+                let records = fixture
+                    .log
+                    .topic::<Vec<u8>>(topic, Raw)
+                    .records(Start::Beginning.until(Until::End));
                 records.run_with(Sink::ignore()).await.unwrap();
             }
             assert!(began.elapsed() < Duration::from_secs(1));

@@ -10,13 +10,19 @@ fn app(fixture: &Fixture) -> App {
     let mut app = App::new("counter");
     app.add(by_user.to(Sink::graph(|graph, clicks: Source<Keyed<u32, Click>>| {
         let [all, by_second, by_session, last] = graph.broadcast(clicks);
-        let last = last.process("last", ValueState::new("time"), |cx: &mut KeyContext<_, ()>, time, click| {
-            Ok(time.set(cx, &click.time)?)
-        });
+        let last = last.process(
+            "last",
+            ValueState::new("time"),
+            |cx: &mut KeyContext<_, ()>, time, click| Ok(time.set(cx, &click.time)?),
+        );
         let by_second = by_second.window(Tumbling::seconds(1).grace(Duration::from_secs(5)));
         let by_session = by_session.window(Session::with_gap(Duration::from_secs(5)));
         let windows = by_second.count("by-second").merge(by_session.count("by-session"));
-        all.count_by_key("all").map(drop).merge(windows.map(drop)).merge(last.map(drop)).to(Sink::ignore())
+        all.count_by_key("all")
+            .map(drop)
+            .merge(windows.map(drop))
+            .merge(last.map(drop))
+            .to(Sink::ignore())
     })));
     app
 }
@@ -34,7 +40,8 @@ async fn rows_ranges_windows_and_process_states_can_be_read() {
     assert_eq!(stores.get::<u32, u64>("all", &99).await.unwrap(), None);
     assert_eq!(stores.range("all", 6u32..18, 3).await.unwrap(), [(6, 1u64), (7, 2), (8, 1)]);
 
-    for (name, expected) in [("by-second", &[(0, 1u64), (1000, 1)][..]), ("by-session", &[(1, 2)])] {
+    for (name, expected) in [("by-second", &[(0, 1u64), (1000, 1)][..]), ("by-session", &[(1, 2)])]
+    {
         let windows = stores.windows(name, &7u32).await.unwrap().into_iter();
         assert_eq!(Vec::from_iter(windows.map(|(it, n)| (it.start().as_millis(), n))), expected);
     }

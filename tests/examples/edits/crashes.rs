@@ -122,7 +122,7 @@ fn open_windows_carry_on_from_the_changelog_when_local_state_is_deleted_or_damag
     for table in files(".sst").map(|path| fs::File::options().write(true).open(path).unwrap()) {
         table.write_all_at(b"damaged!", 0).unwrap();
     }
-    let failed = run(job.edits().arg(job.file(parts[4].join("\n"))), 1);
-    assert!(failed.stderr.contains("start the app again"), "{}", failed.stderr);
+    let rebuilt = job.run_on(parts[4]).stderr;
+    assert!(rebuilt.contains("rebuilding damaged state"), "{rebuilt}");
     assert_same(&job.run_on(&parts[5..].concat()), &input.expected);
 }

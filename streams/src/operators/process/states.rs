@@ -60,9 +60,8 @@ enum Kind {
     Map = 2,
 }
 
-/// A state of any kind and type.
+/// A state of any kind and type. Its being out of reach seals `States`.
 #[derive(Clone)]
-#[expect(unreachable_pub, reason = "its being out of reach seals `States`")]
 pub struct Declared {
     pub(super) name: String,
     pub(super) ttl: Option<i64>,

@@ -17,9 +17,9 @@ pub trait Windows {
 /// Windows that never merge: all but [`Session`].
 pub trait FixedWindows: Windows {}
 
-/// Any windows, in milliseconds. A length that is not a whole number of them is -1.
+/// Any windows, in milliseconds. A length that is not a whole number of them is -1. Its being
+/// out of reach seals `Windows`.
 #[derive(Clone, Copy, Debug)]
-#[expect(unreachable_pub, reason = "its being out of reach seals `Windows`")]
 pub struct Rules {
     pub(super) shape: Shape,
     pub(super) grace: i64,

@@ -28,7 +28,8 @@ async fn stream_with_stream() {
         compare(FINAL, joined, |lefts, rights| {
             let mut pairs = BTreeMap::new();
             for left in lefts {
-                let mut partners = Vec::from_iter(rights.iter().filter(|it| near(left, it)).map(Some));
+                let mut partners =
+                    Vec::from_iter(rights.iter().filter(|it| near(left, it)).map(Some));
                 partners.extend((keeps_left && partners.is_empty()).then_some(None));
                 pairs.extend(partners.into_iter().map(|right| (pair(Some(left), right), left.key)));
             }
@@ -65,8 +66,9 @@ fn finish(
 #[tokio::test(flavor = "multi_thread")]
 async fn stream_with_table() {
     for keeps_left in [false, true] {
-        let joined =
-            |left: &Input, right: &Input| finish(left.keyed().join_table(right.table()), keeps_left);
+        let joined = |left: &Input, right: &Input| {
+            finish(left.keyed().join_table(right.table()), keeps_left)
+        };
         let batch = |stream: &[Event], table: &[Event]| look_up(stream, table, keeps_left);
         compare(Terms { disorder: 0, ..FINAL }, joined, batch).await;
     }

@@ -4,7 +4,8 @@ use super::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn counts_and_reductions() {
-    let of_key = |events: &[Event], key| Vec::from_iter(events.iter().copied().filter(|it| it.key == key));
+    let of_key =
+        |events: &[Event], key| Vec::from_iter(events.iter().copied().filter(|it| it.key == key));
     compare(
         UPDATES,
         |input, _| input.shuffled().count_by_key("counts").map(Update::into_parts),
@@ -15,7 +16,9 @@ async fn counts_and_reductions() {
     compare(
         UPDATES,
         |input, _| ids(input).reduce_by_key("sums", |a, b| a + b).map(Update::into_parts),
-        |events, _| (0..KEYS).map(|key| (key, of_key(events, key).iter().map(|it| it.id).sum())).collect(),
+        |events, _| {
+            (0..KEYS).map(|key| (key, of_key(events, key).iter().map(|it| it.id).sum())).collect()
+        },
     )
     .await;
 }

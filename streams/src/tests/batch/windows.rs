@@ -66,7 +66,8 @@ async fn sliding() {
             let mut sums = Sums::new();
             for &Event { key, time, .. } in events {
                 for start in [time - size, time + 1] {
-                    let is_in = |it: &&Event| it.key == key && (0..=size).contains(&(it.time - start));
+                    let is_in =
+                        |it: &&Event| it.key == key && (0..=size).contains(&(it.time - start));
                     let mut sum = Sum::default();
                     events.iter().filter(is_in).for_each(|event| add(&mut sum, event));
                     sums.extend((sum.0 > 0).then_some(((key, start, start + size), sum)));
@@ -106,7 +107,8 @@ async fn windows_of_closed_windows() {
     let sums = |input: &Input, _: &Input| {
         let small = windowed(input, Tumbling::of(ms(100)).grace(ms(250)), FINAL);
         let small = small.aggregate("small", Sum::default, add).map(flat);
-        let large = small.key_by("by-key-again", |((key, ..), _)| *key).window(Tumbling::of(ms(500)));
+        let large =
+            small.key_by("by-key-again", |((key, ..), _)| *key).window(Tumbling::of(ms(500)));
         let add_small = |sum: &mut Sum, (_, small): &(_, Option<Sum>)| merge(sum, small.unwrap());
         large.on_close().aggregate("large", Sum::default, add_small).map(flat)
     };

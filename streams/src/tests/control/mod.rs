@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, interval};
 
-use crate::{App, KeyedOperators, Summary, Tumbling, Windowed};
+use crate::{App, KeyedOperators, StreamOperators, Summary, Tumbling, Windowed};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

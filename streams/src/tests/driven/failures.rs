@@ -5,10 +5,14 @@ use millstream_core::{Rejected, Supervision};
 use super::*;
 
 fn checked_sums(bench: &Bench, supervision: Supervision) -> App {
-    let sums = bench.keyed().repartition("again").aggregate_by_key("sums", || 0, |sum, number| {
-        *sum += number;
-        assert_ne!(*number, 13, "unlucky");
-    });
+    let sums = bench.keyed().repartition("again").aggregate_by_key(
+        "sums",
+        || 0,
+        |sum, number| {
+            *sum += number;
+            assert_ne!(*number, 13, "unlucky");
+        },
+    );
     let mut app = bench.app(sums.supervise(supervision).map(|sum| sum.into_parts().1));
     app.dead_letters("dead");
     app
@@ -33,7 +37,8 @@ async fn a_panic_halfway_through_an_aggregate_is_taken_back() {
         let mut driver = bench.start(&checked_sums(&bench, supervision)).await;
         assert_eq!(bench.feed(&mut driver, &NUMBERS).await.last().unwrap(), "Some(3)");
         assert_eq!(driver.summary().unwrap().dead_letters, letters);
-        let dead = driver.read(&bench.log.topic("dead", millstream_log::Raw)).await.unwrap();
+        let dead =
+            driver.read(&bench.log.topic::<Vec<u8>>("dead", millstream_log::Raw)).await.unwrap();
         assert_eq!(dead.len() as u64, letters);
     }
 }

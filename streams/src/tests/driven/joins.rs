@@ -9,14 +9,18 @@ async fn a_left_join_gives_up_on_a_partner_only_when_the_watermark_has_passed() 
     let bench = Bench::new().await;
     let join = bench.keyed().join_stream(bench.other.keyed(Start::Beginning), ms(0), ms(10));
     let join = join.grace(ms(5)).late_to(bench.show(), Sink::ignore());
-    let mut driver = bench.start(&bench.app(join.left("j", |l, r| (*l, r.copied())).map(value))).await;
+    let mut driver =
+        bench.start(&bench.app(join.left("j", |l, r| (*l, r.copied())).map(value))).await;
     assert_eq!(bench.feed(&mut driver, &[("a", 1, 100), ("b", 2, 100)]).await, NOTHING);
     driver.advance_watermark(at(115)).await.unwrap();
     driver.pipe(&bench.other, timed(&[("a", 7, 110)])).await.unwrap();
     assert_eq!(bench.shown(&mut driver).await, ["(1, Some(7))"]);
     driver.advance_watermark(at(116)).await.unwrap();
     assert_eq!(bench.shown(&mut driver).await, ["(2, None)"]);
-    assert_eq!(bench.feed(&mut driver, &[("a", 3, 100)]).await, [r#"Keyed { key: "a", value: 3 }"#]);
+    assert_eq!(
+        bench.feed(&mut driver, &[("a", 3, 100)]).await,
+        [r#"Keyed { key: "a", value: 3 }"#]
+    );
 
     driver.advance_watermark(at(1000)).await.unwrap();
     assert_eq!(crate::tests::live_entries(&bench.log, "bench-j-changelog").await, 0);
@@ -24,7 +28,11 @@ async fn a_left_join_gives_up_on_a_partner_only_when_the_watermark_has_passed() 
 
 #[tokio::test]
 async fn a_null_key_matches_nothing_and_is_not_counted() {
-    let numbers = |name| Source::from_iter([1, 2]).event_time(|_| at(0), ms(0)).key_by(name, |&n| (n == 1).then_some(n));
+    let numbers = |name| {
+        Source::from_iter([1, 2])
+            .event_time(|_| at(0), ms(0))
+            .key_by(name, |&n| (n == 1).then_some(n))
+    };
     let join = numbers("left").join_stream(numbers("right"), ms(1), ms(1));
     let pairs = join.outer("both", |l, r| (l.copied(), r.copied())).map(value);
     let mut pairs = pairs.run_with(Sink::collect()).await.unwrap();
@@ -37,12 +45,16 @@ async fn a_null_key_matches_nothing_and_is_not_counted() {
 async fn a_tombstone_deletes_a_row_and_old_versions_are_dropped() {
     let bench = Bench::new().await;
     let lookup = bench.keyed().join_table(bench.other.table(Start::Beginning)).as_of(ms(50));
-    let mut driver = bench.start(&bench.app(lookup.left("rows", |_, row| row.copied()).map(value))).await;
+    let mut driver =
+        bench.start(&bench.app(lookup.left("rows", |_, row| row.copied()).map(value))).await;
     let mut versions = timed(&[("a", 1, 10), ("a", 2, 20)]);
     versions.push(NewRecord::tombstone("a".into()).timestamp(at(30)));
     driver.pipe(&bench.other, versions).await.unwrap();
     let times = [30, 9, 10, 29, 200, 149].map(|time| ("a", 0, time));
-    assert_eq!(bench.feed(&mut driver, &times).await, ["None", "None", "Some(1)", "Some(2)", "None"]);
+    assert_eq!(
+        bench.feed(&mut driver, &times).await,
+        ["None", "None", "Some(1)", "Some(2)", "None"]
+    );
     assert_eq!(driver.summary().unwrap().late, 1);
     assert_eq!(crate::tests::live_entries(&bench.log, "bench-rows-changelog").await, 0);
 }
@@ -52,7 +64,10 @@ async fn a_change_of_a_foreign_row_reaches_every_subscriber_and_no_former_one() 
     const ROWS: usize = 3000;
     let bench = Bench::new().await;
     let foreign_key = |number: &i64| Some(number.to_string());
-    let join = bench.input.table(Start::Beginning).join_foreign(bench.other.table(Start::Beginning), foreign_key);
+    let join = bench
+        .input
+        .table(Start::Beginning)
+        .join_foreign(bench.other.table(Start::Beginning), foreign_key);
     let mut app = bench.app(join.inner("j", |_, row| *row).map(Update::into_parts));
     let mut driver = bench.start(app.memory_budget(1 << 20)).await;
     driver.pipe(&bench.input, (0..ROWS).map(|key| (key.to_string(), 1))).await.unwrap();
@@ -69,7 +84,8 @@ async fn a_change_of_a_foreign_row_reaches_every_subscriber_and_no_former_one() 
 #[tokio::test]
 async fn a_global_table_is_followed_after_it_is_loaded() {
     let bench = Bench::new().await;
-    let join = bench.input.values(Start::Beginning).join_global(&bench.other, |n| Some(n.to_string()));
+    let join =
+        bench.input.values(Start::Beginning).join_global(&bench.other, |n| Some(n.to_string()));
     let mut driver = bench.start(&bench.app(join.left(|_, row| row.copied()))).await;
     assert_eq!(bench.feed(&mut driver, &[("", 1, 0)]).await, ["None"]);
     driver.pipe(&bench.other, [("1".to_owned(), 10)]).await.unwrap();
@@ -81,23 +97,41 @@ async fn inputs_that_are_not_co_partitioned_are_refused_until_they_are_repartiti
     type Change = fn(&Bench) -> Numbers;
     let cases: [(u32, Change, &str); 3] = [
         (3, |bench| bench.other.clone(), "in has 2 partitions and other has 3"),
-        (2, |bench| bench.log.topic("other", Json).keys(Postcard), "written as Text and as Postcard"),
-        (2, |bench| bench.other.clone().round_robin(), "that Java's partitioner, murmur2, puts elsewhere"),
+        (
+            2,
+            |bench| bench.log.topic("other", Json).keys(Postcard),
+            "written as Text and as Postcard",
+        ),
+        (
+            2,
+            |bench| bench.other.clone().round_robin(),
+            "that Java's partitioner, murmur2, puts elsewhere",
+        ),
     ];
     for (partitions, change, problem) in cases {
         let bench = Bench::new().await;
         let other = change(&bench);
         for (topic, partitions, time) in [(&other, partitions, 1), (&bench.input, 2, 2)] {
-            bench.log.create_topic(NewTopic::new(topic.name()).partitions(partitions)).await.unwrap();
-            let records = (0..40).map(move |n| NewRecord::new(n.to_string(), n).timestamp(at(time)));
+            bench
+                .log
+                .create_topic(NewTopic::new(topic.name()).partitions(partitions))
+                .await
+                .unwrap();
+            let records =
+                (0..40).map(move |n| NewRecord::new(n.to_string(), n).timestamp(at(time)));
             Source::from_iter(records).run_with(topic.sink()).await.unwrap();
         }
-        let app = |table| bench.app(bench.keyed().join_table(table).inner("rows", |n, row| n == *row).map(value));
+        let app = |table| {
+            bench.app(bench.keyed().join_table(table).inner("rows", |n, row| n == *row).map(value))
+        };
         let error = app(other.table(Start::Beginning)).run_to_end(&bench.log).await.unwrap_err();
         let error = error.to_string();
         assert!(error.contains(problem) && error.contains("`repartition`"), "{error}");
 
-        app(other.table(Start::Beginning).repartition("rows")).run_to_end(&bench.log).await.unwrap();
+        app(other.table(Start::Beginning).repartition("rows"))
+            .run_to_end(&bench.log)
+            .await
+            .unwrap();
         assert_eq!(bench.all_shown().await, ["true"; 40]);
     }
 }

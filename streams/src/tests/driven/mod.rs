@@ -9,7 +9,9 @@ mod time;
 use std::time::Duration;
 
 use millstream_core::{ErrorKind, Sink, Source};
-use millstream_log::{Json, Keyed, Log, NewRecord, NewTopic, Start, Text, Timestamp, Topic, Update};
+use millstream_log::{
+    Json, Keyed, Log, NewRecord, NewTopic, Start, Text, Timestamp, Topic, Update,
+};
 use tempfile::TempDir;
 
 use crate::*;
@@ -34,7 +36,9 @@ fn ms(millis: u64) -> Duration {
 
 /// Records of a key, a value and a time.
 fn timed(records: &[(&str, i64, i64)]) -> Vec<NewRecord<String, i64>> {
-    let record = |&(key, value, time): &(&str, _, _)| NewRecord::new(key.to_owned(), value).timestamp(at(time));
+    let record = |&(key, value, time): &(&str, _, _)| {
+        NewRecord::new(key.to_owned(), value).timestamp(at(time))
+    };
     records.iter().map(record).collect()
 }
 

@@ -62,7 +62,11 @@ fn alarms(bench: &Bench, timer: fn(Timestamp) -> Timer) -> App {
         "alarms",
         (),
         move |cx, (), time| {
-            if time > 0 { cx.set_timer(timer(at(time))) } else { cx.cancel_timer(timer(at(-time))) }
+            if time > 0 {
+                cx.set_timer(timer(at(time)))
+            } else {
+                cx.cancel_timer(timer(at(-time)))
+            }
             Ok(())
         },
         |cx, (), timer| {
@@ -131,7 +135,8 @@ async fn a_skipped_element_leaves_no_state_timer_or_output() {
         },
     );
     let mut driver = bench.start(&bench.app(sums.supervise(Supervision::Resume).map(value))).await;
-    let shown = bench.feed(&mut driver, &[("a", 1, 0), ("a", 20, 0), ("a", 30, 0), ("a", 4, 0)]).await;
+    let shown =
+        bench.feed(&mut driver, &[("a", 1, 0), ("a", 20, 0), ("a", 30, 0), ("a", 4, 0)]).await;
     assert_eq!(shown, ["1", "5"]);
     driver.advance_watermark(at(100)).await.unwrap();
     assert_eq!(bench.shown(&mut driver).await, ["-1", "-4"]);
@@ -152,9 +157,13 @@ async fn a_state_type_can_gain_a_field_with_a_default() {
     let bench = Bench::new().await;
     let old = bench.keyed().aggregate_by_key("sums", Old::default, |it, number| it.sum += number);
     bench.run_on(&bench.app(old), &[("a", 5, 0)]).await;
-    let new = bench.keyed().filter(|it| *it.value() > 0).aggregate_by_key("sums", New::default, |it, number| {
-        *it = New { count: it.count + 1, sum: it.sum + number };
-    });
+    let new = bench.keyed().filter(|it| *it.value() > 0).aggregate_by_key(
+        "sums",
+        New::default,
+        |it, number| {
+            *it = New { count: it.count + 1, sum: it.sum + number };
+        },
+    );
     let shown = bench.run_on(&bench.app(new.map(|it| it.into_parts().1)), &[("a", 2, 0)]).await;
     assert_eq!(shown[1], "Some(New { count: 1, sum: 7 })");
 }

@@ -16,7 +16,7 @@ async fn operators_with_state_carry_on_where_they_stopped() {
     }
     let operators: [Operator; 11] = [
         |it| text(it.scan(0, |sum, n| sum + n).stored::<i64>("s")),
-        |it| text(it.scan_async(0, |sum, n| async move { sum + n }).stored::<i64>("s")),
+        |it| text(it.scan_async(0, |sum, n| async move { Ok(sum + n) }).stored::<i64>("s")),
         |it| text(it.fold(0, |sum, n| sum + n).stored::<i64>("s")),
         |it| text(it.reduce(|sum, n| sum + n).stored::<i64>("s")),
         |it| text(it.stateful_map(0, |last, n| std::mem::replace(last, n)).stored::<i64>("s")),
@@ -26,7 +26,8 @@ async fn operators_with_state_carry_on_where_they_stopped() {
         |it| text(it.drop(3).stored::<()>("s")),
         |it| text(it.drop_while(|n| n % 2 == 1).stored::<()>("s")),
         |it| {
-            let bytes = it.map(|n| bytes::Bytes::from(if n == 3 { "\n".into() } else { n.to_string() }));
+            let bytes =
+                it.map(|n| bytes::Bytes::from(if n == 3 { "\n".into() } else { n.to_string() }));
             text(bytes.lines(100).stored::<()>("s"))
         },
     ];
@@ -45,7 +46,8 @@ async fn operators_with_state_carry_on_where_they_stopped() {
 async fn state_that_is_not_stored_or_has_another_type_is_refused() {
     let bench = Bench::new().await;
     let sums = || bench.input.values(Start::Beginning).scan(0, |sum, n| sum + n);
-    let cases = [(sums(), "follow it with `stored`"), (sums().stored::<String>("s"), "name its type")];
+    let cases =
+        [(sums(), "follow it with `stored`"), (sums().stored::<String>("s"), "name its type")];
     for (source, advice) in cases {
         let error = TestDriver::start(&bench.app(source), &bench.log).await.unwrap_err();
         assert!(error.to_string().contains(advice), "{error}");
@@ -59,17 +61,14 @@ async fn operators_that_drain_or_flush_lose_nothing() {
         .input
         .values(Start::Beginning)
         .map_async_unordered(4, |n| async move { n })
-        .map_async_partitioned(4, 1, |n| n % 2, |n, _| async move { n })
+        .map_async_partitioned(4, |n| n % 2, |n| async move { n })
         .grouped(7)
         .flat_map_merge(2, Source::from_iter)
         .grouped_within(5, ms(1))
         .map_concat(|group| group)
         .delay(ms(1))
         .async_boundary()
-        .batch(3, |n| vec![n], |mut group, n| {
-            group.push(n);
-            group
-        })
+        .batch(3, |n| vec![n], Vec::push)
         .map_concat(|group| group)
         .graph(|graph, numbers| {
             let [even, odd] = graph.partition(numbers, |n| (n % 2) as usize);
@@ -77,7 +76,8 @@ async fn operators_that_drain_or_flush_lose_nothing() {
         });
     let mut driver = bench.start(&bench.app(numbers)).await;
     driver.pipe_values(&bench.input, 0..100).await.unwrap();
-    let mut shown = Vec::from_iter(bench.shown(&mut driver).await.iter().map(|it| it.parse::<i64>().unwrap()));
+    let mut shown =
+        Vec::from_iter(bench.shown(&mut driver).await.iter().map(|it| it.parse::<i64>().unwrap()));
     shown.sort_unstable();
     assert_eq!(shown, Vec::from_iter(0..100));
 }
@@ -88,10 +88,11 @@ async fn idempotency_keys_differ_between_elements_and_repeat_after_a_crash() {
     let app = |fails_at: i64| {
         let calls = calls.clone();
         let elements = bench.input.values(Start::Beginning).map_concat(|n| [n, -n]);
-        let mut app = bench.app(elements.with_idempotency_key("charge").try_map(move |(key, n)| {
-            calls.lock().push((key, n));
-            if n == fails_at { Err("crash".into()) } else { Ok(n) }
-        }));
+        let mut app =
+            bench.app(elements.with_idempotency_key("charge").try_map(move |(key, n)| {
+                calls.lock().push((key, n));
+                if n == fails_at { Err("crash".into()) } else { Ok(n) }
+            }));
         app.commit_interval(Duration::from_secs(5));
         app
     };

@@ -11,8 +11,14 @@ async fn a_window_closes_once_after_its_grace_and_later_elements_go_to_the_side(
     let sums = windows.late_to(bench.other.sink()).reduce("sums", |a, b| a + b);
     let mut driver = bench.start(&bench.app(sums.map(extent))).await;
 
-    assert_eq!(bench.feed(&mut driver, &[("a", 1, 10), ("a", 2, 119), ("a", 4, 99)]).await, NOTHING);
-    assert_eq!(bench.feed(&mut driver, &[("b", 8, 120), ("a", 16, 99)]).await, ["(0, 100, Some(5))"]);
+    assert_eq!(
+        bench.feed(&mut driver, &[("a", 1, 10), ("a", 2, 119), ("a", 4, 99)]).await,
+        NOTHING
+    );
+    assert_eq!(
+        bench.feed(&mut driver, &[("b", 8, 120), ("a", 16, 99)]).await,
+        ["(0, 100, Some(5))"]
+    );
     let late = driver.read(&bench.other).await.unwrap();
     assert!(matches!(&late[..], [it] if it.value() == Some(&16) && it.timestamp() == at(99)));
     assert_eq!(driver.summary().unwrap().late, 1);
@@ -59,7 +65,8 @@ async fn one_time_far_in_the_future_makes_nothing_late_even_across_a_restart() {
 #[tokio::test]
 async fn only_a_drain_closes_the_last_window() {
     let bench = Bench::new().await;
-    let app = bench.app(bench.keyed().window(Sliding::of(ms(10))).on_close().count("n").map(extent));
+    let app =
+        bench.app(bench.keyed().window(Sliding::of(ms(10))).on_close().count("n").map(extent));
     assert_eq!(bench.run_on(&app, &[("a", 0, 50)]).await, NOTHING);
     for _ in 0..2 {
         app.drain(&bench.log).await.unwrap();
