@@ -112,7 +112,7 @@ impl Fleet {
                 assert_eq!(instance.try_wait().unwrap(), None, "an instance exited by itself");
             }
             let app = self.runtime.block_on(self.control.describe());
-            assert!(began.elapsed() < DEADLINE, "no progress with {instances}: {app:#?}");
+            assert!(began.elapsed() < DEADLINE, "no progress with {instances}: {app:?}");
             let Ok(app) = app else { continue };
             let owners = BTreeSet::from_iter(app.tasks.iter().map(|task| task.owner.clone()));
             if owners.len() != instances || owners.contains(&None) {
@@ -144,7 +144,7 @@ impl Drop for Fleet {
 /// `restart_broker` kills a broker, and starts it again.
 fn through_every_fault(address: &str, restarts: usize, mut restart_broker: impl FnMut(usize)) {
     let runtime = Runtime::new().unwrap();
-    let log = runtime.block_on(Log::open(address)).unwrap();
+    let log = runtime.block_on(Log::options().timeout(DEADLINE).open(address)).unwrap();
     let (shop, stop) = (runtime.block_on(shop_with_customers(&log)), KillSwitch::new());
     let orders = Source::tick(Duration::from_millis(10))
         .shared_kill_switch(&stop)

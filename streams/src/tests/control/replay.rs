@@ -217,7 +217,7 @@ async fn interrupt_at<T>(mut polls: usize, work: impl Future<Output = T>) -> Opt
     .await
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_rewind_interrupted_anywhere_blocks_the_app_until_it_is_run_again() {
     let shop = Shop::new(2).await;
     let (all, mut blocked) = (ship_a_bug(&shop).await, 0);
@@ -226,6 +226,8 @@ async fn a_rewind_interrupted_anywhere_blocks_the_app_until_it_is_run_again() {
             done.unwrap();
             break;
         }
+        // What it had already sent still lands.
+        tokio::time::sleep(Duration::from_millis(100)).await;
         if shop.control.describe().await.unwrap().state == AppState::Blocked {
             blocked += 1;
             let advice = "`millstream app rewind shop good`; if that was interrupted, run it again";
