@@ -10,7 +10,7 @@ use millstream_log::{Keyed, Update};
 use super::exchange::{self, Route};
 use super::fold::{Aggregate, Count, Reduce};
 use super::{Key, KeyContext, States, Stored, StreamJoin, TableLookup, Timer, WindowedStream};
-use super::{Windows, aggregate, deduplicate, process};
+use super::{Windows, aggregate, deduplicate, process, time_order};
 
 /// The operators of a `Source` or `Flow` of [`Keyed`] elements.
 ///
@@ -67,6 +67,16 @@ pub trait KeyedOperators<K: Key, V: Send + 'static>: Chain<Item = Keyed<K, V>> {
     /// - **Emits** the other elements at once.
     fn deduplicate(self, name: &str, within: Duration) -> Self::With<Keyed<K, V>> {
         self.then(deduplicate::node::<K, V>(name, millis(within)))
+    }
+
+    /// Holds each element until the watermark is more than `grace` past its event time.
+    ///
+    /// - **Emits** the elements in order of event time, and one that comes later than that at once.
+    fn in_time_order(self, name: &str, grace: Duration) -> Self::With<Keyed<K, V>>
+    where
+        V: Stored,
+    {
+        self.then(time_order::node::<K, V>(name, millis(grace)))
     }
 
     /// Sorts each key's elements into windows of event time, to aggregate them.

@@ -13,6 +13,7 @@ mod regroup;
 mod stored;
 mod stream;
 mod table;
+mod time_order;
 pub(crate) mod window;
 
 use std::hash::Hash;

@@ -48,8 +48,10 @@ impl<C: Chain<Item = Keyed<K, V>>, K: Key, V: Send + 'static, T: Stored> TableLo
     }
 
     /// Keeps each row's versions, so that an element sees the one that was valid at its own event
-    /// time, in whatever order the two sides come. An element that is more than `history` behind
-    /// the stream's watermark is late.
+    /// time. An element that is more than `history` behind the stream's watermark is late.
+    ///
+    /// It does not wait for versions that have yet to reach the log. To give them time, put
+    /// [`in_time_order`](crate::KeyedOperators::in_time_order) before it.
     pub fn as_of(self, history: Duration) -> Self {
         Self { history: Some(millis(history)), ..self }
     }

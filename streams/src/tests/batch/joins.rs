@@ -87,6 +87,15 @@ async fn stream_with_table_as_of_its_time() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn stream_in_time_order_with_versions_that_reach_the_log_after_it() {
+    let joined = |left: &Input, right: &Input| {
+        let stream = left.shuffled().in_time_order("waiting", Duration::ZERO);
+        finish(stream.join_table(right.table()).as_of(Duration::ZERO), true)
+    };
+    compare(FINAL, joined, |stream, table| look_up(stream, table, true)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn stream_with_global_table() {
     let mut random = Rng::with_seed(1);
     let (stream, table) = (events(&mut random, DISORDER_MS), events(&mut random, DISORDER_MS));

@@ -1,6 +1,7 @@
 //! Small apps, step by step under the test driver.
 
 mod failures;
+mod formats;
 mod joins;
 mod process;
 mod stored;

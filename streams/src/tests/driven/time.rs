@@ -50,6 +50,19 @@ async fn sessions_that_merge_are_retracted() {
 }
 
 #[tokio::test]
+async fn elements_are_put_in_order_of_time_and_a_late_one_passes_at_once() {
+    let bench = Bench::new().await;
+    let mut driver =
+        bench.start(&bench.app(bench.keyed().in_time_order("s", ms(10)).map(value))).await;
+    let records = [("a", 1, 20), ("b", 2, 10), ("a", 3, 15), ("b", 4, 15)];
+    assert_eq!(bench.feed(&mut driver, &records).await, NOTHING);
+    assert_eq!(bench.feed(&mut driver, &[("a", 5, 30)]).await, ["2", "3", "4"]);
+    assert_eq!(bench.feed(&mut driver, &[("a", 6, 20), ("a", 7, 19)]).await, ["7"]);
+    driver.advance_watermark(at(41)).await.unwrap();
+    assert_eq!(bench.shown(&mut driver).await, ["1", "6", "5"]);
+}
+
+#[tokio::test]
 async fn one_time_far_in_the_future_makes_nothing_late_even_across_a_restart() {
     let next_year = Timestamp::now().as_millis() + 365 * DAY_MS;
     for wrong in [400 * DAY_MS, next_year] {
