@@ -44,7 +44,9 @@ fn edits_over_a_minute_late_for_their_hour_are_counted_and_left_out() {
     let edit = |time| format!(r#"{{"time":"2015-09-12T{time}Z","channel":"c","added":1}}"#);
     let times = ["01:00:59", "00:59:59", "01:01:00", "00:59:58"];
     let printed = Job::embedded().run_on(&times.map(edit));
-    assert_eq!(printed.stderr, "edits left out for being over a minute late: 1\n");
+    let [warning, summary] = Vec::from_iter(printed.stderr.lines())[..] else { panic!("not two") };
+    assert!(warning.ends_with("elements that came to aggregate too late, so far: 1"), "{warning}");
+    assert_eq!(summary, "edits left out for being over a minute late: 1");
     assert!(
         printed.stdout.starts_with(r#"{"channel":"c","hour":"2015-09-12T00:00:00Z","edits":1,"#)
     );
