@@ -129,7 +129,7 @@ where
             };
             cx.stamp = stamp;
             let row = Guard::catch(|| self.row(&element));
-            let joined = match or_fail!(row.map_or_else(|panic| Ok(Err(panic.into())), |row| row)) {
+            let joined = match or_fail!(row.unwrap_or_else(|panic| Ok(Err(panic.into())))) {
                 Ok(row) => Guard::catch(|| (self.join.f)(element, row.as_ref())),
                 Err(setback) => wait_or_failure(setback).map(|wait| {
                     self.waiting = Some((wait, element, stamp));

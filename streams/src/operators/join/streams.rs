@@ -26,8 +26,10 @@ pub struct StreamJoin<C: Chain, K, R> {
     chain: C,
     other: Fragment,
     reach: Reach,
-    late: Option<Sink<Side<C::Item, Keyed<K, R>>>>,
+    late: Option<LateSink<C::Item, K, R>>,
 }
+
+type LateSink<L, K, R> = Sink<Side<L, Keyed<K, R>>>;
 
 debug_by_name!(StreamJoin<C: Chain, K, R>);
 

@@ -19,7 +19,7 @@ async fn operators_with_state_carry_on_where_they_stopped() {
         |it| text(it.scan_async(0, |sum, n| async move { Ok(sum + n) }).stored::<i64>("s")),
         |it| text(it.fold(0, |sum, n| sum + n).stored::<i64>("s")),
         |it| text(it.reduce(|sum, n| sum + n).stored::<i64>("s")),
-        |it| text(it.stateful_map(0, |last, n| std::mem::replace(last, n)).stored::<i64>("s")),
+        |it| text(it.stateful_map(0, std::mem::replace).stored::<i64>("s")),
         |it| text(it.zip_with_index().stored::<()>("s")),
         |it| text(it.sliding(3, 2).stored::<i64>("s")),
         |it| text(it.intersperse(0).stored::<()>("s")),
