@@ -96,8 +96,9 @@ pub trait StreamOperators: Chain {
     /// again, so that a service can ignore a call that a crash has repeated.
     ///
     /// The key is made of the app, `name`, the element's record and its number among that record's
-    /// elements. It is refused after an operator whose outputs depend on timing, such as `grouped`
-    /// or an aggregate; a `key_by` in between gives those outputs records of their own.
+    /// elements. It is refused after an operator whose outputs or their order depend on timing,
+    /// such as `grouped`, `map_async_unordered` or an aggregate; a `key_by` in between gives those
+    /// outputs records of their own.
     ///
     /// - **Barrier:** passes.
     fn with_idempotency_key(self, name: &str) -> Self::With<(String, Self::Item)> {

@@ -87,16 +87,27 @@ fn check_repeatable(pipeline: &Graph) -> Result<(), Error> {
         if let (Some(NeedsRepeatable(name)), Some(spoiler)) = (node.extension(), before) {
             return Err(invalid(format!(
                 "the idempotency keys {name} would differ after a crash, because what {} emits \
-                 depends on timing; put a `key_by` between the two",
+                 depends on timing; put a `key_by` between the two, or make the keys first",
                 pipeline.nodes()[spoiler].label()
             )));
         }
         let spoils = node.time() == TimeEffect::Clears
+            || reorders(pipeline, index)
             || node.extension().is_some_and(|spec: &StoreSpec| !spec.is_repeatable);
         let is_cut = node.extension::<RepartitionSpec>().is_some();
         spoilers.push(before.or(spoils.then_some(index)).filter(|_| !is_cut));
     }
     Ok(())
+}
+
+/// Whether the elements of one record can leave a node in an order that depends on timing.
+fn reorders(pipeline: &Graph, index: usize) -> bool {
+    let (placed, mut sources) = (&pipeline.nodes()[index], BTreeSet::new());
+    let operator = placed.node().operator();
+    let mut each = placed.inputs().iter().flat_map(|&port| pipeline.sources_of(node_behind(port)));
+    operator.ends_with("_unordered")
+        || operator == "flat_map_merge"
+        || (operator.starts_with("merge") && each.any(|source| !sources.insert(source)))
 }
 
 pub(super) fn check_topics(app: &str, plan: &Plan) -> Result<(), Error> {

@@ -115,6 +115,26 @@ async fn idempotency_keys_are_refused_after_an_operator_that_depends_on_timing()
 }
 
 #[tokio::test]
+async fn idempotency_keys_are_refused_where_a_records_elements_can_change_places() {
+    let bench = Bench::new().await;
+    let numbers = || bench.input.values(Start::Beginning);
+    let keyed = |source: Source<i64>| bench.app(source.with_idempotency_key("k")).to_mermaid();
+    let both_signs = || numbers().map_concat(|n| [n, -n]);
+    let reordered = [
+        both_signs().map_async_unordered(2, async |n| n),
+        both_signs().flat_map_merge(2, Source::single),
+        numbers().graph(|graph, numbers| {
+            let [plain, negated] = graph.broadcast(numbers);
+            plain.merge(negated.map_async(2, async |n| -n))
+        }),
+    ];
+    for source in reordered {
+        assert!(keyed(source).unwrap_err().to_string().contains("depends on timing"));
+    }
+    keyed(numbers().merge(bench.other.values(Start::Beginning))).unwrap();
+}
+
+#[tokio::test]
 async fn several_inputs_merge_and_each_record_chooses_its_output() {
     let bench = Bench::new().await;
     let all = bench.input.values(Start::Beginning).merge(bench.other.values(Start::Beginning));
