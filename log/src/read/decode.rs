@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use millstream_core::host::Stamp;
+use millstream_core::host::{NO_TIME, Stamp};
 use millstream_protocol::batch::RecordRef;
 
 use super::lane::Lane;
@@ -44,9 +44,10 @@ impl<K: 'static, V: 'static> Decoder<K, V> {
         stamp.watermark = times.watermarks[0];
         stamp.time = match (&self.format.time_of, &value) {
             (Some(time_of), Some(value)) => time_of(value).as_millis(),
-            // A tombstone's timestamp is on another clock, and must not close windows.
+            // A tombstone's timestamp is on another clock, and must not close windows. Having no
+            // watermark tells a versioned table that its time is only a stand-in.
             (Some(_), None) => {
-                stamp.time = stamp.watermark;
+                stamp.time = std::mem::replace(&mut stamp.watermark, NO_TIME);
                 return Ok(None);
             }
             (None, _) => record.timestamp,

@@ -97,7 +97,8 @@ impl<A: 'static, B: 'static> Both<A, B> {
         match self.sides {
             Sides::Equal | Sides::Tables => left.time <= right.time,
             Sides::Lookup(turn) => {
-                left.time < turn.time(right.time, right.watermark.min(self.right.watermark))
+                Turn::Stream.time(left, self.left.watermark)
+                    < turn.time(right, self.right.watermark)
             }
             Sides::Answers => true,
         }

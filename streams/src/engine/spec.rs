@@ -4,6 +4,9 @@ use std::any::TypeId;
 use std::sync::Arc;
 
 use millstream_core::BoxError;
+use millstream_core::host::Stamp;
+use millstream_log::Timestamp;
+use millstream_log::host::TimeRules;
 
 use super::Sides;
 use crate::plan::Check;
@@ -53,6 +56,16 @@ impl StoreSpec {
     pub(crate) fn repeatable(self) -> Self {
         Self { is_repeatable: true, ..self }
     }
+
+    /// Whether it is an aggregate or a join of tables. `None` if it only copies a table.
+    pub(crate) fn computes_table(&self) -> Option<bool> {
+        match (self.layout, self.second_input) {
+            (_, Some(sides)) => Some(matches!(sides, Sides::Tables | Sides::Answers)),
+            (Layout::Rows, None) if self.is_repeatable => None,
+            (Layout::Rows | Layout::CountedRows | Layout::Windows | Layout::Panes, _) => Some(true),
+            _ => Some(false),
+        }
+    }
 }
 
 /// How a query finds a key in a store.
@@ -88,8 +101,22 @@ pub(crate) enum Turn {
 }
 
 impl Turn {
-    /// The time by which a record takes its turn, given the watermark before it.
-    pub(crate) fn time(self, time: i64, watermark: i64) -> i64 {
-        if self == Self::Versions { time.min(watermark) } else { time }
+    /// The time by which a record takes its turn, given its input's watermark.
+    #[inline]
+    pub(crate) fn time(self, stamp: &Stamp, watermark: i64) -> i64 {
+        match self {
+            Self::Versions => stamp.time.min(stamp.watermark).min(watermark),
+            // Waiting for that time would hold up every record behind it.
+            _ if is_far_ahead(stamp) => stamp.watermark,
+            _ => stamp.time,
+        }
     }
+}
+
+/// Whether its time is far beyond both its neighbours' and the clock's.
+#[inline]
+fn is_far_ahead(&Stamp { time, watermark, .. }: &Stamp) -> bool {
+    let TimeRules { max_ahead, max_leap, .. } = TimeRules::default();
+    time.saturating_sub(watermark) > max_leap
+        && time > Timestamp::now().as_millis().saturating_add(max_ahead)
 }

@@ -153,10 +153,10 @@ impl Assignment for TaskInput {
 
     fn admit(&mut self, stamp: &Stamp, cx: &mut Cx) -> Option<i64> {
         let watermark = match self.planned().is_repartition {
-            true => stamp.watermark.min(self.lowest_watermark),
+            true => self.lowest_watermark,
             false => stamp.watermark,
         };
-        self.task.turns.admit(self.index, self.turn?.time(stamp.time, watermark), cx)
+        self.task.turns.admit(self.index, self.turn?.time(stamp, watermark), cx)
     }
 
     fn at_barrier(&mut self, barrier: Barrier, lanes: &[Lane]) {

@@ -15,7 +15,7 @@ use super::{debug_by_name, fragment_of};
 use crate::engine::{self, Layout, Logic, Scope, Side, Sides, StoreSpec, unlisted};
 use crate::format::state::{
     Maybe, Space, check_entry, decode_value, is_null, just_after, maybe, read_key, starting_with,
-    unmaybe,
+    take_key, unmaybe,
 };
 use crate::operators::aggregate::rows_spec;
 use crate::operators::exchange::{self, Route};
@@ -189,7 +189,7 @@ impl<K: Key, L: Stored, F: Key> Logic for Subscribe<K, L, F> {
 /// Its rows are the right table, and its other rows the subscribers by foreign key and key.
 ///
 /// A row can have more subscribers than a commit can tell. The rest wait behind a timer that is
-/// always due, whose subject is the first of them.
+/// always due, whose subject is the change's time and the first of them.
 struct Match<K, F, R>(Timers, PhantomData<fn(K, F, R)>);
 
 const AT_ONCE: i64 = i64::MIN;
@@ -211,7 +211,9 @@ impl<K: Key, F: Key, R: Stored + Clone> Match<K, F, R> {
         })?;
         let count = page.len();
         if count == SUBSCRIBERS_AT_A_TIME {
-            self.0.set(&mut scope.state, (AT_ONCE, &just_after(last)), Prior::Unknown)?;
+            let subject =
+                [&(scope.stamp.time ^ i64::MIN).to_be_bytes()[..], &just_after(last)].concat();
+            self.0.set(&mut scope.state, (AT_ONCE, &subject), Prior::Unknown)?;
             scope.needs_attention = true;
         }
         for (key, to) in page {
@@ -248,12 +250,12 @@ impl<K: Key, F: Key, R: Stored + Clone> Logic for Match<K, F, R> {
     }
 
     fn on_due(&mut self, scope: &mut Scope<Self::Out>) -> Result<usize, Error> {
-        let Some((_, first)) = self.0.pop_due(&mut scope.state, AT_ONCE)? else { return Ok(0) };
-        let foreign: F = scope.state.decoded(crate::format::state::take_key(&mut &first[1..]))?;
+        let Some((_, subject)) = self.0.pop_due(&mut scope.state, AT_ONCE)? else { return Ok(0) };
+        let mut first = &subject[..];
+        scope.stamp.time = scope.state.decoded(take_key(&mut first))?;
+        let foreign: F = scope.state.decoded(take_key(&mut &first[1..]))?;
         let row = scope.state.get(&Space::Rows.key(&foreign)?)?;
-        // The change's own time has gone, but nothing before the watermark is expected anyway.
-        scope.stamp.time = scope.watermark;
-        self.tell((&foreign, row), Some(first), scope)
+        self.tell((&foreign, row), Some(first.to_vec()), scope)
     }
 }
 

@@ -4,14 +4,16 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millstream_core::host::{Chain, Fragment};
+use millstream_core::host::{Chain, Fragment, NO_TIME};
 use millstream_core::{Error, Sink, Source};
 use millstream_log::host::{keyed, millis};
 use millstream_log::{Keyed, Update};
 
 use super::{debug_by_name, fragment_of};
-use crate::engine::{self, Layout, Logic, Scope, Side, Sides, Turn, divert_late};
-use crate::format::state::{Maybe, Space, decode_value, is_null, maybe, starting_with, unmaybe};
+use crate::engine::{self, Layout, Logic, Scope, Side, Sides, StoreSpec, Turn, divert_late};
+use crate::format::state::{
+    Maybe, Space, decode_value, is_null, maybe, read_key, starting_with, unmaybe,
+};
 use crate::operators::aggregate::rows_spec;
 use crate::operators::{Key, Shareable, Stored};
 use crate::state::{Cache, Prior, Timers};
@@ -49,6 +51,9 @@ impl<C: Chain<Item = Keyed<K, V>>, K: Key, V: Send + 'static, T: Stored> TableLo
 
     /// Keeps each row's versions, so that an element sees the one that was valid at its own event
     /// time. An element that is more than `history` behind the stream's watermark is late.
+    ///
+    /// A change that an aggregate or a join has computed, or a tombstone without a time, is never
+    /// older than the row that it replaces.
     ///
     /// It does not wait for versions that have yet to reach the log. To give them time, put
     /// [`in_time_order`](crate::KeyedOperators::in_time_order) before it.
@@ -99,12 +104,15 @@ impl<C: Chain<Item = Keyed<K, V>>, K: Key, V: Send + 'static, T: Stored> TableLo
                 }
                 Some(history) => {
                     let kind = "the versions of a table";
+                    let specs = table.graph.nodes().iter().filter_map(|it| it.node().extension());
+                    let is_computed = specs.rev().find_map(StoreSpec::computes_table) == Some(true);
                     let spec = rows_spec::<(K, i64), Maybe<T>>(name, kind, Layout::Private);
                     let (spec, sides) =
                         (spec.needing_time().repeatable(), Sides::Lookup(Turn::Versions));
                     engine::pair_node("join_table", spec, sides, move || Versions::<K, V, T, _> {
                         f: f.clone(),
                         history,
+                        is_computed,
                         expiries: Timers::new(Space::Expiries),
                         types: PhantomData,
                     })
@@ -162,6 +170,8 @@ where
 struct Versions<K, V, T, F> {
     f: Arc<F>,
     history: i64,
+    /// Whether each change builds on those before it, whatever their times.
+    is_computed: bool,
     /// Each version makes those before it useless, once no element can be older than it.
     expiries: Timers,
     types: PhantomData<fn(K, V, T)>,
@@ -195,11 +205,15 @@ where
             }
             Side::Right(row) if is_null(row.key()) => {}
             Side::Right(row) => {
-                // A tombstone that comes before any row has no time, and nothing to delete.
-                let (time, key) = (scope.stamp.time, Space::Rows.key(row.key())?);
-                if row.value().is_some() {
-                    scope.time()?;
+                let key = Space::Rows.key(row.key())?;
+                let is_timeless = row.value().is_none() && scope.stamp.watermark == NO_TIME;
+                if self.is_computed || is_timeless {
+                    let time_of = |at: &[u8], _: &[u8]| Ok(!read_key::<i64>(&at[key.len()..])?);
+                    let newest = scope.state.page(&starting_with(key.clone()), 1, time_of)?.pop();
+                    scope.stamp.time = scope.stamp.time.max(newest.unwrap_or(NO_TIME));
                 }
+                // A tombstone that comes before any row has no time, and nothing to delete.
+                let time = if row.value().is_some() { scope.time()? } else { scope.stamp.time };
                 let version = versions_up_to(key.clone(), time).start;
                 scope.state.put(version, &maybe(row.value()), Prior::Unknown)?;
                 let expiry = time.saturating_add(self.history);

@@ -154,3 +154,63 @@ async fn the_topology_prints_as_mermaid() {
         assert!(diagram.contains(part), "{diagram}");
     }
 }
+
+#[tokio::test]
+async fn a_tombstone_without_a_time_deletes_the_newest_version() {
+    let bench = Bench::new().await;
+    let rows = bench.other.clone().event_time(|&time| at(time), ms(50));
+    let lookup = bench.keyed().join_table(rows.table(Start::Beginning)).as_of(ms(1000));
+    let mut driver =
+        bench.start(&bench.app(lookup.left("rows", |_, row| row.copied()).map(value))).await;
+    let mut changes = timed(&[("a", 10, 0), ("a", 100, 0)]);
+    changes.push(NewRecord::tombstone("a".into()));
+    driver.pipe(&bench.other, changes).await.unwrap();
+    assert_eq!(bench.feed(&mut driver, &[("a", 0, 70), ("a", 0, 200)]).await, ["Some(10)", "None"]);
+}
+
+#[tokio::test]
+async fn the_last_value_of_an_aggregate_is_its_newest_version_whatever_the_disorder() {
+    let bench = Bench::new().await;
+    let counts = bench.other.clone().disorder(ms(50)).keyed(Start::Beginning).count_by_key("n");
+    let lookup = bench.keyed().join_table(counts).as_of(ms(1000));
+    let mut driver =
+        bench.start(&bench.app(lookup.left("rows", |_, row| row.copied()).map(value))).await;
+    driver.pipe(&bench.other, timed(&[("a", 0, 10), ("a", 0, 100), ("a", 0, 60)])).await.unwrap();
+    assert_eq!(
+        bench.feed(&mut driver, &[("a", 0, 20), ("a", 0, 200)]).await,
+        ["Some(1)", "Some(3)"]
+    );
+}
+
+#[tokio::test]
+async fn every_subscriber_gets_a_foreign_change_with_its_event_time() {
+    const ROWS: usize = 600;
+    let bench = Bench::new().await;
+    let [left, right] = [&bench.input, &bench.other].map(|topic| topic.table(Start::Beginning));
+    let join = left.join_foreign(right, |number| Some(number.to_string()));
+    let mut driver = bench.start(&bench.app(join.inner("j", |_, row| *row))).await;
+    let rows = (0..ROWS).map(|key| NewRecord::new(key.to_string(), 1).timestamp(at(5)));
+    driver.pipe(&bench.input, rows).await.unwrap();
+    driver.pipe(&bench.other, timed(&[("1", 10, 70)])).await.unwrap();
+    let results = driver.read(&bench.output).await.unwrap();
+    assert_eq!(results.iter().filter(|result| result.timestamp() == at(70)).count(), ROWS);
+}
+
+#[tokio::test]
+async fn one_time_far_in_the_future_keeps_neither_side_of_a_lookup_waiting() {
+    let next_year = Timestamp::now().as_millis() + 365 * 86_400_000;
+    for wrong_side in [0, 1] {
+        let bench = Bench::new().await;
+        let topics = [&bench.input, &bench.other];
+        for (side, times) in [[10, 30, 50], [0, 20, 40]].into_iter().enumerate() {
+            let mut records = Vec::from(times.map(|time| ("a", time, 0)));
+            records.splice(1..1, (side == wrong_side).then_some(("b", next_year, 0)));
+            bench.log.create_topic(NewTopic::new(topics[side].name()).partitions(1)).await.unwrap();
+            Source::from_iter(timed(&records)).run_with(topics[side].sink()).await.unwrap();
+        }
+        let [events, rows] = topics.map(|topic| topic.clone().event_time(|&time| at(time), ms(0)));
+        let lookup = events.keyed(Start::Beginning).join_table(rows.table(Start::Beginning));
+        let app = bench.app(lookup.inner("rows", |event, row| (event, *row)).map(value));
+        assert_eq!(bench.run_on(&app, &[]).await, ["(10, 0)", "(30, 20)", "(50, 40)"]);
+    }
+}
