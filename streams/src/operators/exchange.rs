@@ -11,6 +11,7 @@ use millstream_core::{Error, ErrorKind, next_element, or_fail};
 use millstream_log::host::{Batcher, Decode, Encode, KeyFormat, Reader, TaskIo, Times, Writer};
 use millstream_log::{Codec, CodecError, Timestamp};
 use millstream_protocol::batch::RecordRef;
+use tokio::time::Instant;
 
 use super::{Key, Stored};
 use crate::engine::Turn;
@@ -127,6 +128,7 @@ fn sink<In: 'static, K: Key, V: Stored, F: Fn(In) -> (K, V) + Send + Sync + 'sta
             sent_watermark: NO_TIME,
             // The task's last run may have said so.
             said_idle: task.can_idle(),
+            said_idle_at: None,
             task: task.clone(),
             bytes: Vec::new(),
             element: PhantomData,
@@ -194,6 +196,7 @@ struct Sender<In, K, V, F> {
     inputs: Vec<usize>,
     sent_watermark: i64,
     said_idle: bool,
+    said_idle_at: Option<Instant>,
     bytes: Vec<u8>,
     element: PhantomData<fn(In)>,
 }
@@ -207,7 +210,7 @@ impl<In, K, V, F> Sender<In, K, V, F> {
     /// Every receiver needs the watermark, including those that got no element.
     fn announce(&mut self, idle: bool, batcher: &mut Batcher) -> Result<(), Error> {
         let (sender, watermark) = (self.task.partition().0, self.sent_watermark);
-        self.said_idle = idle;
+        (self.said_idle, self.said_idle_at) = (idle, idle.then(Instant::now));
         self.bytes.clear();
         repartition::write_watermark(&SenderWatermark { sender, watermark, idle }, &mut self.bytes);
         let timestamp = record_timestamp(watermark.min(Timestamp::now().as_millis()));
@@ -251,10 +254,13 @@ where
         Ok(batcher.push(partition, timestamp, (None, Some(bytes)), [].into_iter())?)
     }
 
-    /// Idleness is repeated, because a receiver forgets it when it restarts.
+    /// Idleness is repeated, because a receiver forgets it when it restarts. Doing so at every
+    /// barrier would have tasks that feed each other commit without end.
     fn before_barrier(&mut self, watermark: i64, batcher: &mut Batcher) -> Result<(), Error> {
         let idle = self.task.were_idle(&self.inputs);
-        if watermark > self.sent_watermark || idle || self.said_idle {
+        let last_said = self.said_idle_at.zip(self.task.idle_after());
+        let is_recent = last_said.is_some_and(|(at, timeout)| at.elapsed() < timeout / 2);
+        if watermark > self.sent_watermark || if idle { !is_recent } else { self.said_idle } {
             self.sent_watermark = watermark.max(self.sent_watermark);
             self.announce(idle, batcher)?;
         }

@@ -61,10 +61,12 @@ impl Plan {
         }
         let mut sections = order::writers_first(sections);
         order::mark_awaited_inputs(&mut sections);
+        let steps = order::steps(&sections);
+        order::mark_askers(&mut sections, &steps);
         let nodes = || pipelines.iter().flat_map(Graph::nodes);
         let globals = nodes().filter_map(|placed| placed.node().extension());
         let plan = Self {
-            steps: order::steps(&sections),
+            steps,
             sections,
             globals: globals.map(|GlobalSpec(topic)| topic.clone()).collect(),
             meetings,

@@ -55,6 +55,19 @@ pub(super) fn steps(sections: &[Section]) -> Vec<Step> {
     steps
 }
 
+/// Finds the inputs that lead to another of their section through two repartitions.
+pub(super) fn mark_askers(sections: &mut [Section], steps: &[Step]) {
+    let before = |step: &Step| Vec::from_iter(step.after.iter().map(|&it| &steps[it]));
+    for answers in steps.iter().filter(|step| step.is_repartition) {
+        let inputs = &mut sections[answers.section].inputs;
+        let place = |step: &Step| inputs.iter().position(|input| input.topic == step.topic);
+        let questions = before(answers).into_iter().filter(|step| step.is_repartition);
+        let askers = questions.flat_map(before).filter_map(place).collect();
+        let own = place(answers).expect("a step is an input");
+        inputs[own].askers = askers;
+    }
+}
+
 /// An input that the app writes can look empty while its records are still on their way. It is
 /// waited for, unless its writers may in turn be waiting for its reader.
 pub(super) fn mark_awaited_inputs(sections: &mut [Section]) {

@@ -39,6 +39,8 @@ pub(crate) struct Input {
     pub(crate) turn: Turn,
     /// Whether the other inputs wait until the app has written to it what it had to at its start.
     pub(crate) is_awaited: bool,
+    /// The section's inputs whose records come back in this one, by way of every task of another.
+    pub(crate) askers: Vec<usize>,
 }
 
 pub(crate) struct StorePlan {
@@ -162,7 +164,8 @@ impl Section {
 impl Input {
     fn new(topic: Arc<str>, start: Start) -> Self {
         let (is_repartition, is_table, is_awaited) = (false, false, false);
-        Self { topic, start, is_repartition, is_table, check: None, turn: Turn::Stream, is_awaited }
+        let (check, turn, askers) = (None, Turn::Stream, Vec::new());
+        Self { topic, start, is_repartition, is_table, check, turn, is_awaited, askers }
     }
 }
 

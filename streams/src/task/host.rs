@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::Duration;
 
 use millstream_control::format::Progress;
 use millstream_core::Error;
@@ -122,6 +123,10 @@ impl TaskHost {
 
     pub(crate) fn can_idle(&self) -> bool {
         self.shared.settings.idle_after.is_some()
+    }
+
+    pub(crate) fn idle_after(&self) -> Option<Duration> {
+        self.shared.settings.idle_after
     }
 
     /// The inputs whose elements can get to `topic`.

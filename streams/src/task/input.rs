@@ -97,6 +97,15 @@ impl TaskInput {
             || (lane.progress().position < self.known_end && !lane.is_at_end())
     }
 
+    /// Whether this task is making records that will come back from `sender`, which is then idle
+    /// only until they get there.
+    fn is_woken_from_here(&self, sender: usize) -> bool {
+        let Input { topic, askers, is_repartition, .. } = self.planned();
+        let is_own = *is_repartition && sender == self.task.partition().0 as usize;
+        let feeders = self.task.section().feeders.get(topic).filter(|_| is_own);
+        self.task.turns.is_any_active(askers.iter().chain(feeders.into_iter().flatten()))
+    }
+
     /// Moves its watermarks for reasons other than records. Returns whether there is news of them.
     fn move_time(&mut self, lane: &mut Lane, has_unread: bool, cx: &mut Cx) -> bool {
         let mut has_news =
@@ -108,8 +117,11 @@ impl TaskInput {
         let (settings, times) = (&self.task.shared.settings, lane.times_mut());
         if self.task.can_idle() {
             let pace = self.task.turns.pace(self.index, times, cx);
-            let idle = times.watermarks.iter_mut().zip(&times.idle).filter(|(_, idle)| **idle);
-            idle.for_each(|(watermark, _)| raise(watermark, pace));
+            for (sender, watermark) in times.watermarks.iter_mut().enumerate() {
+                if times.idle[sender] && !self.is_woken_from_here(sender) {
+                    raise(watermark, pace);
+                }
+            }
         }
         if !self.planned().is_repartition {
             let is_drained = settings.is_draining && !self.awaits_end && !has_unread;

@@ -91,6 +91,11 @@ impl Turns {
         places.iter().filter_map(|place| place.times.0).min().unwrap_or(highest)
     }
 
+    pub(super) fn is_any_active<'a>(&self, inputs: impl IntoIterator<Item = &'a usize>) -> bool {
+        let places = self.0.lock();
+        inputs.into_iter().any(|&input| places[input].times.0.is_some())
+    }
+
     pub(super) fn note_barrier(&self, input: usize, is_idle: bool) {
         self.0.lock()[input].was_idle = is_idle;
     }

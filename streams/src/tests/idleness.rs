@@ -58,3 +58,64 @@ async fn a_partition_that_backpressure_holds_up_is_not_idle() {
     app.add(counts.count("n").to(fixture.counts.sink())).idle_after(IDLE);
     assert_eq!(run_for(&fixture, &app, 10 * IDLE).await, Counts::from([((0, 0), 4)]));
 }
+
+/// Counts the results of a foreign-key join by window.
+async fn foreign_key_app(log: &Log) -> (App, Topic<u32, u32>) {
+    let [left, right] = ["left", "right"].map(|name| log.topic::<u32>(name, Json).keys(Json));
+    for topic in [&left, &right] {
+        log.create_topic(NewTopic::new(topic.name()).partitions(1)).await.unwrap();
+        append_rows(topic, &[1]).await;
+    }
+    let join =
+        left.table(Start::Beginning).join_foreign(right.table(Start::Beginning), |_| Some(1));
+    let results = join.left("j", |_, _| ()).filter_map(Update::into_keyed);
+    let mut app = App::new("joiner");
+    app.add(results.window(Tumbling::seconds(1)).count("n").to(Sink::ignore())).idle_after(IDLE);
+    (app, left)
+}
+
+async fn append_rows(topic: &Topic<u32, u32>, times: &[u32]) {
+    let row = |&time| NewRecord::new(time, 0).timestamp(Timestamp::from_millis(i64::from(time)));
+    Source::from_iter(Vec::from_iter(times.iter().map(row))).run_with(topic.sink()).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn tasks_that_feed_each_other_do_not_commit_all_the_time_to_say_they_are_idle() {
+    let log = Log::in_memory().await.unwrap();
+    let (app, _) = foreign_key_app(&log).await;
+    let commits = app.run_until(&log, sleep(4 * IDLE)).await.unwrap().commits;
+    assert!(commits < 50, "{commits}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn answers_are_not_idle_once_their_task_asks_again() {
+    let log = Log::in_memory().await.unwrap();
+    let (app, left) = foreign_key_app(&log).await;
+    let resumed = async {
+        sleep(2 * IDLE).await;
+        append_rows(&left, &[5000, 7000, 9000]).await;
+        sleep(IDLE).await;
+    };
+    assert_eq!(app.run_until(&log, resumed).await.unwrap().late, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tasks_own_repartition_is_not_idle_once_its_input_resumes() {
+    let log = Log::in_memory().await.unwrap();
+    let events = log.topic::<u32>("events", Json).keys(Json);
+    log.create_topic(NewTopic::new("events").partitions(1)).await.unwrap();
+    append_rows(&events, &[1]).await;
+    let pairs = events.keyed(Start::Beginning).graph(|graph, events| {
+        let [left, right] = graph.broadcast(events);
+        let join = left.join_stream(right.repartition("again"), Duration::ZERO, Duration::ZERO);
+        join.inner("both", |_, _| ())
+    });
+    let mut app = App::new("joiner");
+    app.add(pairs.to(Sink::ignore())).idle_after(IDLE);
+    let resumed = async {
+        sleep(2 * IDLE).await;
+        append_rows(&events, &[5000, 7000, 9000]).await;
+        sleep(IDLE).await;
+    };
+    assert_eq!(app.run_until(&log, resumed).await.unwrap().late, 0);
+}
