@@ -1,6 +1,7 @@
 //! Each operator beside a plain batch computation of the same result, on seeded input. `SEEDS=50`
 //! tries more of them.
 
+mod diamonds;
 mod joins;
 mod tables;
 mod windows;
