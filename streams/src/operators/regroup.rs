@@ -51,6 +51,9 @@ impl<C: Chain, G: Key, V: Stored> Regrouped<C, G, V> {
     /// Keeps a value for each group that starts as `initial()`. When a row changes, its old value
     /// goes to `subtract` and its new one to `add`. A group without rows is deleted.
     ///
+    /// Neither should fail: a value that supervision drops here is still subtracted when its row
+    /// next changes. Filter the table before `regroup` instead.
+    ///
     /// - **Emits** as [`aggregate_by_key`](crate::KeyedOperators::aggregate_by_key) does.
     pub fn aggregate<A: Stored + Clone>(
         self,
