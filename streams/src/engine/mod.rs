@@ -64,6 +64,11 @@ pub(crate) trait Logic: Send + 'static {
     fn hold_back(&self) -> i64 {
         0
     }
+
+    /// How long after its end a window stays open, which an upgrade may change.
+    fn grace(&self) -> i64 {
+        0
+    }
 }
 
 /// The node of an operator with one input.

@@ -24,11 +24,13 @@ const MIN_DUE_ENTRIES_PER_COMMIT: usize = 1000;
 struct Meta {
     watermark: i64,
     sequence: u64,
+    grace: i64,
 }
 
 impl Meta {
     fn read(state: &State) -> Result<Self, Error> {
-        Ok(state.get(&Space::Meta.key(&())?)?.unwrap_or(Self { watermark: NO_TIME, sequence: 0 }))
+        let fresh = Self { watermark: NO_TIME, sequence: 0, grace: 0 };
+        Ok(state.get(&Space::Meta.key(&())?)?.unwrap_or(fresh))
     }
 }
 
@@ -69,7 +71,11 @@ impl<L: Logic> Engine<L> {
         guard: Guard,
     ) -> Result<Self, Error> {
         let state = State::new(task.as_ref().map(|task| task.store(name)));
-        let Meta { watermark, sequence } = Meta::read(&state)?;
+        let Meta { mut watermark, sequence, grace } = Meta::read(&state)?;
+        // What had closed under a shorter grace stays closed.
+        if watermark != NO_TIME {
+            watermark = watermark.saturating_add(logic.grace().saturating_sub(grace).max(0));
+        }
         let scope = Scope {
             state,
             stamp: Stamp::NONE,
@@ -209,8 +215,9 @@ impl<L: Logic> Engine<L> {
         self.flush()?;
         assert!(self.scope.outputs.is_empty(), "an output would cross the barrier");
         let Scope { state, sequence, late, share_bytes, .. } = &mut self.scope;
-        if state.changed_bytes() > 0 {
-            let meta = Meta { watermark: self.watermark, sequence: *sequence };
+        if state.has_changes() {
+            let grace = self.logic.grace();
+            let meta = Meta { watermark: self.watermark, sequence: *sequence, grace };
             state.put(Space::Meta.key(&())?, &meta, Prior::Unknown)?;
         }
         if let Some((store, changes)) = state.seal() {

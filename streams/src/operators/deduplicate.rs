@@ -39,9 +39,10 @@ impl<K: Key, V: Send + 'static> Logic for Deduplicate<K, V> {
             let (time, key) = (scope.time()?, Space::Rows.key(element.key())?);
             let mut kept: Vec<i64> = scope.state.get(&key)?.unwrap_or_default();
             let prior = if kept.is_empty() { Prior::Absent } else { Prior::Unknown };
-            // Whether an expired time has been deleted yet must not matter.
-            kept.retain(|kept| kept.saturating_add(self.within) > scope.watermark);
-            if kept.iter().any(|kept| kept.abs_diff(time) < self.within.unsigned_abs()) {
+            // A time that has expired for this element stays, for inputs that are further behind.
+            let mut live =
+                kept.iter().filter(|it| it.saturating_add(self.within) > scope.watermark);
+            if live.any(|kept| kept.abs_diff(time) < self.within.unsigned_abs()) {
                 return Ok(());
             }
             kept.push(time);

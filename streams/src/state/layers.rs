@@ -66,6 +66,10 @@ impl State {
         result.map_err(|cause| self.fail(codec_error(cause)))
     }
 
+    pub(crate) fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
     pub(crate) fn changed_bytes(&self) -> usize {
         self.changed_bytes
     }

@@ -47,12 +47,13 @@ pub(crate) async fn start(shared: Arc<Shared>, id: TaskId) -> Result<Task, Error
                 (resolve_start(client, only, &input.start).await?[&partition], "")
             }
         };
-        let Progress { watermarks, leap, .. } =
+        let Progress { watermarks, leap, is_busy } =
             Progress::decode(metadata, shared.topics.senders(&input.topic))
                 .map_err(|cause| Error::new(ErrorKind::Codec, format!("{partition}: {cause}")))?;
         let skips = shared.skips_in(&partition);
         let known_end = ends.get(&partition).copied().unwrap_or(position);
-        let committed = committed.contains_key(&partition).then_some(position);
+        // Only a commit says that it is no longer busy, and an upgrade may have left it no work.
+        let committed = (committed.contains_key(&partition) && !is_busy).then_some(position);
         let mut lane = Lane::new(&shared.fetcher, partition, position).skipping(skips);
         *lane.times_mut() = Times::new(watermarks, leap);
         let opened = OpenedInput { index, lane, committed, known_end };

@@ -26,7 +26,7 @@ impl Timer {
     }
 
     /// Due when the clock reaches `time`, which a replay does not repeat. Its outputs have the
-    /// watermark as their event time.
+    /// watermark as their event time, or `time` while there is none.
     pub fn clock_time(time: impl Into<Timestamp>) -> Self {
         Self { time: time.into(), is_event_time: false }
     }

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 pub use context::{KeyContext, KeyState, Timer};
-use millstream_core::host::{Guard, Node};
+use millstream_core::host::{Guard, NO_TIME, Node};
 use millstream_core::{BoxError, Error};
 use millstream_log::Keyed;
 use millstream_log::host::keyed;
@@ -144,7 +144,8 @@ where
             (scope.stamp.time, scope.watermark) = (time, time);
             (Timer::event_time(millstream_log::Timestamp::from_millis(time)), key)
         } else if let Some((time, key)) = self.timers[CLOCK].pop_due(state, scope.clock.now())? {
-            scope.stamp.time = watermark;
+            scope.stamp.time =
+                if matches!(watermark, NO_TIME | i64::MAX) { time } else { watermark };
             (Timer::clock_time(millstream_log::Timestamp::from_millis(time)), key)
         } else {
             return expire(&mut self.timers[EXPIRY], state, watermark);

@@ -146,7 +146,8 @@ impl<K: Key, V: Send + 'static, F: Fold<V>> Logic for ByWindow<K, V, F> {
 
     /// Deletes closed windows with tombstones, or the changelog would grow without bound.
     fn on_due(&mut self, scope: &mut Scope<Self::Out>) -> Result<usize, Error> {
-        self.flush(scope)?;
+        // A flush that fails has lost other rows, so supervision must not let the stream go on.
+        self.flush(scope).map_err(|error| scope.state.fail(error))?;
         let (hops, state) = (self.hops, &scope.state);
         let (mut closed, mut first_end) = (Vec::new(), None);
         state.scan(&(self.closed_to.clone()..Space::Rows.all().end), |key, value| {
@@ -190,6 +191,10 @@ impl<K: Key, V: Send + 'static, F: Fold<V>> Logic for ByWindow<K, V, F> {
 
     fn changed_bytes(&self) -> usize {
         self.cache.changed_bytes()
+    }
+
+    fn grace(&self) -> i64 {
+        self.hops.grace
     }
 
     fn hold_back(&self) -> i64 {

@@ -214,6 +214,10 @@ impl<K: Key, V: Send + 'static, R: Arrange<V>> Logic for ByKey<K, V, R> {
         self.cache.changed_bytes()
     }
 
+    fn grace(&self) -> i64 {
+        self.rules.wait()
+    }
+
     fn hold_back(&self) -> i64 {
         self.rules.wait()
     }

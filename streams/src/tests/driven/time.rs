@@ -97,3 +97,80 @@ async fn more_windows_than_one_commit_holds_close_together() {
     driver.advance_watermark(at(7)).await.unwrap();
     assert_eq!(bench.shown(&mut driver).await.len(), 3000);
 }
+
+#[tokio::test]
+async fn a_partition_that_is_ahead_does_not_make_deduplication_forget_for_one_that_is_behind() {
+    let bench = Bench::new().await;
+    bench.log.create_topic(NewTopic::new("in").partitions(2)).await.unwrap();
+    let firsts = bench.input.values(Start::Beginning).key_by("by-id", |_| 1);
+    let mut driver = bench.start(&bench.app(firsts.deduplicate("seen", ms(50)).map(value))).await;
+    for (partition, time) in [(0, 100), (0, 1000), (0, 2000), (1, 101)] {
+        let record = NewRecord::value(time).timestamp(at(time)).partition(partition);
+        driver.pipe(&bench.input, [record]).await.unwrap();
+    }
+    assert_eq!(bench.shown(&mut driver).await, ["100", "1000", "2000"]);
+}
+
+#[tokio::test]
+async fn a_longer_grace_reopens_no_window() {
+    let bench = Bench::new().await;
+    let app = |grace| {
+        let windows = bench.keyed().window(Tumbling::of(ms(100)).grace(ms(grace))).on_close();
+        bench.app(windows.count("counts").map(extent))
+    };
+    let first = "(0, 100, Some(2))";
+    assert_eq!(bench.run_on(&app(0), &[("a", 0, 1), ("a", 0, 2), ("a", 0, 150)]).await, [first]);
+    let records = [("a", 0, 3), ("a", 0, 650), ("a", 0, 160), ("a", 0, 700)];
+    assert_eq!(bench.run_on(&app(500), &records).await, [first, "(100, 200, Some(2))"]);
+}
+
+#[tokio::test]
+async fn a_clock_timer_gives_its_outputs_a_time_before_there_is_a_watermark() {
+    let bench = Bench::new().await;
+    bench.log.create_topic(NewTopic::new("in").partitions(2)).await.unwrap();
+    let alarms = bench.keyed().repartition("again").process_with_timers(
+        "alarms",
+        (),
+        |cx, (), _| {
+            cx.set_timer(Timer::clock_time(at(250)));
+            Ok(())
+        },
+        |cx, (), _| {
+            cx.emit(());
+            Ok(())
+        },
+    );
+    let counts = alarms.window(Tumbling::of(ms(100))).count("counts");
+    let mut driver = bench.start(&bench.app(counts.map(extent))).await;
+    assert_eq!(bench.feed(&mut driver, &[("a", 0, 1)]).await, NOTHING);
+    driver.advance_clock(ms(250)).await.unwrap();
+    assert_eq!(bench.shown(&mut driver).await, ["(200, 300, Some(1))"]);
+}
+
+#[tokio::test]
+async fn a_run_that_stopped_amid_closing_windows_is_finished_by_the_next_version() {
+    for keeps_windows in [true, false] {
+        let bench = Bench::new().await;
+        let app = |fails_at: Option<&'static str>| {
+            let counts = bench.keyed().window(Session::with_gap(ms(5))).on_close().count("n");
+            let mut app = bench.app(counts.map(move |count| {
+                assert_ne!(Some(count.key().key().as_str()), fails_at);
+            }));
+            app.memory_budget(1 << 20);
+            app
+        };
+        let mut driver = bench.start(&app(Some("2900"))).await;
+        let record = |key| NewRecord::new(format!("{key:04}"), 0).timestamp(at(1));
+        driver.pipe(&bench.input, (0..3000).map(record)).await.unwrap();
+        driver.advance_watermark(at(7)).await.unwrap_err();
+        let committed = bench.all_shown().await.len();
+        assert!((1..2900).contains(&committed), "{committed}");
+
+        let (next, expected) = match keeps_windows {
+            true => (app(None), 3000),
+            false => (bench.app(bench.keyed()), committed),
+        };
+        let shown = tokio::time::timeout(ms(30_000), bench.run_on(&next, &[])).await;
+        assert_eq!(shown.expect("it hangs").len(), expected);
+    }
+}
