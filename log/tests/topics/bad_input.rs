@@ -44,8 +44,16 @@ async fn nonsense_is_refused_without_asking_the_log(fixture: Fixture) -> Outcome
     assert_fails(split(&pattern("*"), start().into()), Invalid, "instead of a pattern");
     assert_fails(split(&topic, start().partitions([])), Invalid, "at least one partition");
     let record = || Source::single(NewRecord::value(1));
-    assert_fails(record().run_with(pattern("*").sink()).await, Invalid, "a pattern is not one topic");
-    assert_fails(collect(record().via(pattern("*").flow())).await, Invalid, "a pattern is not one topic");
+    assert_fails(
+        record().run_with(pattern("*").sink()).await,
+        Invalid,
+        "a pattern is not one topic",
+    );
+    assert_fails(
+        collect(record().via(pattern("*").flow())).await,
+        Invalid,
+        "a pattern is not one topic",
+    );
     Ok(())
 }
 

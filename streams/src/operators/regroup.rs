@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use millstream_core::Error;
-use millstream_core::host::Chain;
+use millstream_core::host::{Chain, Guard};
 use millstream_log::Update;
 use millstream_log::host::update;
 use serde::{Deserialize, Serialize};
@@ -51,8 +51,8 @@ impl<C: Chain, G: Key, V: Stored> Regrouped<C, G, V> {
     /// Keeps a value for each group that starts as `initial()`. When a row changes, its old value
     /// goes to `subtract` and its new one to `add`. A group without rows is deleted.
     ///
-    /// Neither should fail: a value that supervision drops here is still subtracted when its row
-    /// next changes. Filter the table before `regroup` instead.
+    /// A panic always stops the stream, since a value that was skipped here would still be
+    /// subtracted later. Filter the table before `regroup` instead.
     ///
     /// - **Emits** as [`aggregate_by_key`](crate::KeyedOperators::aggregate_by_key) does.
     pub fn aggregate<A: Stored + Clone>(
@@ -138,9 +138,7 @@ where
         let (key, delta) = element;
         let shown = (!scope.coalesces).then(|| key.clone());
         let group = self.cache.update(key, scope.stamp, &scope.state)?;
-        let mut changed = if scope.is_lenient { group.clone() } else { group.take() };
-        (self.apply)(&mut changed, delta);
-        *group = changed;
+        Guard::catch(|| (self.apply)(group, delta)).map_err(|panic| scope.state.fail(panic))?;
         if let Some(key) = shown {
             scope.emit(update(key, group.clone().map(|(_, sum)| sum)));
         }

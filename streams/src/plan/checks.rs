@@ -7,7 +7,7 @@ use millstream_core::Error;
 use millstream_core::host::{Graph, TimeEffect};
 
 use super::{Input, Plan, invalid, node_behind};
-use crate::engine::StoreSpec;
+use crate::engine::{Sides, StoreSpec};
 use crate::operators::exchange::RepartitionSpec;
 use crate::operators::idempotency::NeedsRepeatable;
 
@@ -28,6 +28,7 @@ pub(super) fn check_pipelines(app: &str, pipelines: &[Graph]) -> Result<(), Erro
         pipeline.check_durable(false)?;
         check_names(pipeline, &mut names)?;
         check_event_time(pipeline)?;
+        check_lookups(pipeline)?;
         check_repeatable(pipeline)
     })
 }
@@ -74,6 +75,29 @@ fn check_event_time(pipeline: &Graph) -> Result<(), Error> {
             TimeEffect::Sets => true,
             TimeEffect::Clears => false,
         });
+    }
+    Ok(())
+}
+
+fn check_lookups(pipeline: &Graph) -> Result<(), Error> {
+    const WAITING: [&str; 9] =
+        ["async", "call", "delay", "throttle", "buffer", "flat_map", "retry", "service", "grouped"];
+    // For each node, one since the last topic that keeps elements while the task reads on.
+    let mut holders: Vec<Option<usize>> = Vec::with_capacity(pipeline.nodes().len());
+    for (index, placed) in pipeline.nodes().iter().enumerate() {
+        let (node, holder_of) = (placed.node(), |&port| holders[node_behind(port)]);
+        if let Some(StoreSpec { name, second_input: Some(Sides::Lookup(_)), .. }) = node.extension()
+            && let Some(holder) = holder_of(&placed.inputs()[1])
+        {
+            return Err(invalid(format!(
+                "the join {name} would miss rows that are still inside {}; put a `repartition` \
+                 after that, or write the table to a topic of its own",
+                pipeline.nodes()[holder].label()
+            )));
+        }
+        let holds = WAITING.iter().any(|word| node.operator().contains(word));
+        let holder = placed.inputs().iter().find_map(holder_of).or(holds.then_some(index));
+        holders.push(holder.filter(|_| node.extension::<RepartitionSpec>().is_none()));
     }
     Ok(())
 }

@@ -114,6 +114,8 @@ impl<C: Chain<Item = Keyed<K, V>>, K: Key, V: Send + 'static, T: Stored> TableLo
                         history,
                         is_computed,
                         expiries: Timers::new(Space::Expiries),
+                        deletions: Timers::new(Space::EventTimers),
+                        table_watermark: NO_TIME,
                         types: PhantomData,
                     })
                 }
@@ -174,6 +176,9 @@ struct Versions<K, V, T, F> {
     is_computed: bool,
     /// Each version makes those before it useless, once no element can be older than it.
     expiries: Timers,
+    /// A deletion must also outlast the older versions that the table may still bring.
+    deletions: Timers,
+    table_watermark: i64,
     types: PhantomData<fn(K, V, T)>,
 }
 
@@ -205,6 +210,7 @@ where
             }
             Side::Right(row) if is_null(row.key()) => {}
             Side::Right(row) => {
+                self.table_watermark = self.table_watermark.max(scope.stamp.watermark);
                 let key = Space::Rows.key(row.key())?;
                 let is_timeless = row.value().is_none() && scope.stamp.watermark == NO_TIME;
                 if self.is_computed || is_timeless {
@@ -224,19 +230,28 @@ where
     }
 
     fn is_due(&mut self, scope: &Scope<Self::Out>) -> Result<bool, Error> {
-        self.expiries.is_due(&scope.state, scope.watermark)
+        Ok(self.expiries.is_due(&scope.state, scope.watermark)?
+            || self.deletions.is_due(&scope.state, self.table_watermark)?)
     }
 
     fn on_due(&mut self, scope: &mut Scope<Self::Out>) -> Result<usize, Error> {
-        let Some((now, row)) = self.expiries.pop_due(&mut scope.state, scope.watermark)? else {
-            return Ok(0);
+        let (time, row) = match self.expiries.pop_due(&mut scope.state, scope.watermark)? {
+            Some((expiry, row)) => (expiry.saturating_sub(self.history), row),
+            None => match self.deletions.pop_due(&mut scope.state, self.table_watermark)? {
+                Some(deletion) => deletion,
+                None => return Ok(0),
+            },
         };
-        let old = versions_up_to(row, now.saturating_sub(self.history));
+        let old = versions_up_to(row.clone(), time);
         let read = |key: &[u8], row: &[u8]| {
             Ok((key.to_vec(), decode_value::<Maybe<serde::de::IgnoredAny>>(row)?.is_some()))
         };
         let old = scope.state.page(&old, usize::MAX, read)?;
-        let (count, kept) = (old.len(), old.first().is_some_and(|&(_, has_row)| has_row));
+        let (count, mut kept) = (old.len(), old.first().is_some_and(|&(_, has_row)| has_row));
+        if count > 0 && !kept && time > self.table_watermark {
+            self.deletions.set(&mut scope.state, (time, &row), Prior::Unknown)?;
+            kept = true;
+        }
         old.into_iter().skip(kept.into()).for_each(|(key, _)| scope.state.delete(key));
         Ok(count)
     }

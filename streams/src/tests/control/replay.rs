@@ -94,6 +94,42 @@ async fn after_a_bug_a_rewind_gives_a_clean_runs_table_and_a_reset_counts_from_z
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_rewind_puts_a_joined_table_back_and_a_reset_reads_it_again() {
+    let shop = Shop::new(2).await;
+    shop.log.create_topic(NewTopic::new("prices").partitions(2)).await.unwrap();
+    let prices: Topic<u32, u64> = shop.log.topic("prices", Json).keys(Json);
+    let set_price = async |cents, time| {
+        let record =
+            millstream_log::NewRecord::new(0, cents).timestamp(Timestamp::from_millis(time));
+        Source::single(record).run_with(prices.sink()).await.unwrap();
+    };
+    let by_item = shop.sales.values(Start::Beginning).key_by("by-item", |sale| sale.item);
+    let lookup = by_item.join_table(prices.table(Start::Beginning)).as_of(Duration::ZERO);
+    let priced = lookup.inner("prices", |_, cents| *cents).window(Tumbling::hours(1));
+    let mut app = shop.empty_app();
+    app.add(priced.reduce("revenue", |a, b| a + b).to(shop.totals.sink()));
+    let revenue = async || {
+        shop.run_to_end(&app).await;
+        shop.table().await[&0]
+    };
+
+    set_price(1, 0).await;
+    shop.sell(&sales(0..10, 1)).await;
+    assert_eq!(revenue().await, 10);
+    shop.control.save("early").await.unwrap();
+    set_price(100, 15).await;
+    shop.sell(&sales(10..20, 1)).await;
+    assert_eq!(revenue().await, 515);
+    shop.control.rewind(Rewind::to("early")).await.unwrap();
+    assert_eq!(shop.table().await[&0], 10);
+    assert_eq!(revenue().await, 515);
+
+    shop.control.reset(Reset::to(Start::End)).await.unwrap();
+    shop.sell(&sales(20..22, 1)).await;
+    assert_eq!(revenue().await, 200);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn savepoints_of_two_busy_instances_count_every_record_once() {
     save_while_running(&Shop::new(4).await).await;
 }

@@ -73,3 +73,13 @@ async fn at_least_once_gives_the_same_outputs_with_no_transaction_in_their_topic
     let topic = bench.log.describe_topic("out").await.unwrap();
     assert_eq!(topic.partitions[0].offsets, Some(0..2));
 }
+
+#[tokio::test]
+async fn an_aggregate_of_rows_cannot_skip_what_it_would_later_subtract() {
+    let bench = Bench::new().await;
+    let groups = bench.input.table(Start::Beginning).regroup("all", |_, number| ((), number));
+    let sums = groups.aggregate("sum", || 0, |sum, n| *sum += 100 / (n - 13), |_, _| ());
+    let mut driver = bench.start(&bench.app(sums.supervise(Supervision::Resume))).await;
+    let error = driver.pipe(&bench.input, timed(&NUMBERS)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Panicked);
+}

@@ -44,7 +44,8 @@ async fn a_null_key_matches_nothing_and_is_not_counted() {
 #[tokio::test]
 async fn a_tombstone_deletes_a_row_and_old_versions_are_dropped() {
     let bench = Bench::new().await;
-    let lookup = bench.keyed().join_table(bench.other.table(Start::Beginning)).as_of(ms(50));
+    let table = bench.other.clone().disorder(ms(10)).table(Start::Beginning);
+    let lookup = bench.keyed().join_table(table).as_of(ms(50));
     let mut driver =
         bench.start(&bench.app(lookup.left("rows", |_, row| row.copied()).map(value))).await;
     let mut versions = timed(&[("a", 1, 10), ("a", 2, 20)]);
@@ -56,7 +57,11 @@ async fn a_tombstone_deletes_a_row_and_old_versions_are_dropped() {
         ["None", "None", "Some(1)", "Some(2)", "None"]
     );
     assert_eq!(driver.summary().unwrap().late, 1);
-    assert_eq!(crate::tests::live_entries(&bench.log, "bench-rows-changelog").await, 0);
+
+    // The deletion stays until the table's own time has passed it.
+    driver.pipe(&bench.other, timed(&[("a", 3, 25), ("b", 4, 40), ("b", 5, 40)])).await.unwrap();
+    assert_eq!(bench.feed(&mut driver, &[("a", 0, 200)]).await, ["None"]);
+    assert_eq!(crate::tests::live_entries(&bench.log, "bench-rows-changelog").await, 1);
 }
 
 #[tokio::test]
@@ -213,4 +218,14 @@ async fn one_time_far_in_the_future_keeps_neither_side_of_a_lookup_waiting() {
         let app = bench.app(lookup.inner("rows", |event, row| (event, *row)).map(value));
         assert_eq!(bench.run_on(&app, &[]).await, ["(10, 0)", "(30, 20)", "(50, 40)"]);
     }
+}
+
+#[tokio::test]
+async fn a_lookup_that_would_overtake_the_rows_of_its_table_is_refused() {
+    let bench = Bench::new().await;
+    let slow = || bench.other.table(Start::Beginning).map_async(4, |row| async { row });
+    let app = |table| bench.app(bench.keyed().join_table(table).inner("rows", |_, row| *row));
+    let error = app(slow()).to_mermaid().unwrap_err().to_string();
+    assert!(error.contains("inside map_async") && error.contains("`repartition`"), "{error}");
+    app(slow().repartition("looked-up")).to_mermaid().unwrap();
 }
