@@ -3,8 +3,10 @@
 mod measure;
 mod process;
 mod rows;
+mod server;
 mod table;
 
+use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -38,6 +40,9 @@ struct Options {
     /// Runs one side of a row in this process: the row's name, then its own arguments
     #[arg(long, hide = true, num_args = 1.., allow_hyphen_values = true)]
     side: Vec<String>,
+    /// Started by the first row that runs an app, and shared by the rest.
+    #[arg(skip)]
+    arena: OnceCell<rows::Arena>,
 }
 
 fn main() -> ExitCode {

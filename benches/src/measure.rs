@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use crate::{Options, Result};
+use crate::{Options, Result, process};
 
 /// The unit of work that is done once, whose time is shown instead of its rate.
 pub(crate) const ONCE: &str = "time";
@@ -37,6 +37,13 @@ impl Stopwatch {
         let wall_seconds = self.wall.elapsed().as_secs_f64();
         let cpu_seconds = (process_cpu() - self.cpu).as_secs_f64();
         Sample { units, wall_seconds, cpu_seconds, peak_megabytes: 0.0 }
+    }
+}
+
+impl Sample {
+    /// With this process's own peak. The one that its parent is told starts from the parent's.
+    pub(crate) fn with_own_peak(self) -> Result<Self> {
+        Ok(Self { peak_megabytes: process::megabytes(std::process::id(), "VmHWM")?, ..self })
     }
 }
 
@@ -110,6 +117,36 @@ impl Spread {
         let last = sorted.len() - 1;
         let median = sorted[last / 2].midpoint(sorted[last.div_ceil(2)]);
         Self { median, lowest: sorted[0], highest: sorted[last] }
+    }
+
+    fn geometric_mean(all: &[Self]) -> Self {
+        let mean = |of: fn(&Self) -> f64| {
+            (all.iter().map(|spread| of(spread).ln()).sum::<f64>() / all.len() as f64).exp()
+        };
+        let (lowest, highest) = (mean(|it| it.lowest), mean(|it| it.highest));
+        Self { median: mean(|it| it.median), lowest, highest }
+    }
+}
+
+impl Report {
+    /// Sums up reports that have the same sides. `target` is for all sides but Millstream.
+    pub(crate) fn geometric_mean(case: &str, reports: &[Self], target: f64) -> Self {
+        let side = |(index, first): (usize, &SideReport)| {
+            let all = || reports.iter().map(|report| &report.sides[index]);
+            let mean = |of: fn(&SideReport) -> Option<Spread>| {
+                Spread::geometric_mean(&Vec::from_iter(all().filter_map(of)))
+            };
+            SideReport {
+                side: first.side.clone(),
+                per_second: mean(|side| Some(side.per_second)),
+                per_cpu_second: mean(|side| Some(side.per_cpu_second)),
+                peak_megabytes: all().map(|side| side.peak_megabytes).fold(0.0, f64::max),
+                ratio: first.ratio.map(|_| mean(|side| side.ratio)),
+                target: first.ratio.map(|_| target),
+            }
+        };
+        let Self { unit, clock, ref sides, .. } = reports[0];
+        Self { case: case.into(), unit, clock, sides: sides.iter().enumerate().map(side).collect() }
     }
 }
 

@@ -1,12 +1,13 @@
 //! The rows of the benchmark table.
 
+mod apps;
 mod broker;
-mod edits;
 mod embedded;
 mod operators;
 
 use clap::builder::PossibleValuesParser;
 
+pub(crate) use self::apps::Arena;
 use crate::measure::{Report, Sample};
 use crate::{Options, Result};
 
@@ -28,7 +29,10 @@ pub(crate) const ALL: &[Row] = &[
     broker::FAILOVER,
     broker::ROLLING,
     broker::IDLE,
-    edits::ROW,
+    apps::EDITS,
+    apps::NEXMARK,
+    apps::LARGE_STATE,
+    apps::RECOVERY,
 ];
 
 pub(crate) fn names() -> PossibleValuesParser {

@@ -8,8 +8,8 @@ use rustix::process::Signal;
 use tokio::runtime::Runtime;
 use tokio::time::{sleep, timeout};
 
-use super::server::{Kind, Server, Starting, Voter, bootstrap, free_ports};
 use crate::Result;
+use crate::server::{Kind, Server, Starting, Voter, bootstrap, free_ports};
 
 pub(super) const NODES: u16 = 3;
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(120);

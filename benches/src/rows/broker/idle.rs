@@ -6,8 +6,9 @@ use millstream::client::OffsetSpec;
 
 use super::cluster::{Cluster, NODES};
 use super::load::cli;
-use super::server::{Kind, Server, TICKS_PER_SECOND, most_megabytes};
 use crate::measure::{Case, Clock, ONCE, Report, Sample, Side};
+use crate::process::TICKS_PER_SECOND;
+use crate::server::{Kind, Server, most_megabytes};
 use crate::{Options, Result};
 
 const PARTITIONS: u64 = 3000;

@@ -9,10 +9,10 @@ use serde::Deserialize;
 use tokio::runtime::Runtime;
 
 use super::Setup;
-use super::server::{Server, bootstrap, most_megabytes, total_cpu};
 use crate::Result;
 use crate::measure::Sample;
 use crate::process::{self, settle_disk, sibling};
+use crate::server::{Server, bootstrap, most_megabytes, total_cpu};
 
 #[derive(Clone, Copy)]
 pub(super) struct Load {

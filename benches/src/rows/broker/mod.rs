@@ -6,17 +6,16 @@ mod limits;
 mod load;
 mod outages;
 mod scale;
-mod server;
 mod steady;
 
 use std::time::{Duration, Instant};
 
 use self::cluster::Cluster;
 use self::load::Load;
-use self::server::{Kind, Server};
 use super::Row;
 use crate::measure::{Case, Clock, ONCE, Report, Sample, Side};
 use crate::process::{run_side, settle_disk};
+use crate::server::{Kind, Server};
 use crate::{Options, Result};
 
 pub(super) const STREAMING: Row = Row { name: "broker", run: streaming, side: limits::side };

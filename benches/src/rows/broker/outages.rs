@@ -6,9 +6,9 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::cluster::Cluster;
-use super::server::{Kind, most_megabytes};
 use super::steady::{Outcome, SteadyLoad};
 use crate::measure::{Case, Clock, ONCE, Report, Sample, Side};
+use crate::server::{Kind, most_megabytes};
 use crate::{Options, Result};
 
 /// The load runs for one to two of these before a fault, which so falls anywhere between heartbeats.

@@ -13,8 +13,8 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 
 use super::load::cli;
-use super::server::{Kind, OPEN_FILES, Server};
 use crate::measure::{Case, Clock, ONCE, Report, Sample, Side};
+use crate::server::{Kind, OPEN_FILES, Server};
 use crate::{Options, Result};
 
 const PARTITIONS: u64 = 5000;

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use crate::Result;
 use crate::process::{self, sibling};
 
-const KAFKA_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/kafka");
+pub(crate) const KAFKA_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/kafka");
 /// The heap and collector that Kafka's own start script sets.
 const KAFKA_JVM_OPTIONS: &str = "-Xms1G -Xmx1G -XX:+UseG1GC -XX:MaxGCPauseMillis=20 \
     -XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15";
@@ -27,26 +27,24 @@ const KAFKA_SETTINGS: [&str; 4] = [
     "log.segment.delete.delay.ms=0",
 ];
 /// Millstream runs under this limit, soft and hard.
-pub(super) const OPEN_FILES: u32 = 4096;
-/// `USER_HZ`, which is fixed for `/proc`.
-pub(super) const TICKS_PER_SECOND: f64 = 100.0;
+pub(crate) const OPEN_FILES: u32 = 4096;
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Millstream,
     Kafka,
 }
 
 /// A node's place in a cluster.
-pub(super) struct Voter {
-    pub(super) id: u32,
+pub(crate) struct Voter {
+    pub(crate) id: u32,
     /// Every voter, as `ID@HOST:PORT,…`.
-    pub(super) peers: String,
+    pub(crate) peers: String,
 }
 
 /// Stops when dropped.
-pub(super) struct Server {
+pub(crate) struct Server {
     kind: Kind,
     voter: Option<Voter>,
     directory: TempDir,
@@ -58,38 +56,38 @@ pub(super) struct Server {
 
 /// A broker that has yet to say that it is serving.
 #[must_use]
-pub(super) struct Starting(Receiver<std::result::Result<(), String>>);
+pub(crate) struct Starting(Receiver<std::result::Result<(), String>>);
 
 impl Starting {
-    pub(super) fn wait(self) -> Result<()> {
+    pub(crate) fn wait(self) -> Result<()> {
         let started = self.0.recv_timeout(START_TIMEOUT).map_err(|cause| cause.to_string());
         started.flatten().map_err(|said| format!("the broker did not start: {said}").into())
     }
 }
 
 impl Server {
-    pub(super) fn new(kind: Kind, voter: Option<Voter>, port: u16, scratch: &Path) -> Result<Self> {
+    pub(crate) fn new(kind: Kind, voter: Option<Voter>, port: u16, scratch: &Path) -> Result<Self> {
         let directory = tempfile::tempdir_in(scratch)?;
         Ok(Self { kind, voter, directory, port, pid: 0, child: None })
     }
 
-    pub(super) fn start(kind: Kind, scratch: &Path) -> Result<Self> {
+    pub(crate) fn start(kind: Kind, scratch: &Path) -> Result<Self> {
         // Kafka's controller takes the second.
         let mut server = Self::new(kind, None, free_ports(2)?, scratch)?;
         server.launch()?;
         Ok(server)
     }
 
-    pub(super) fn address(&self) -> String {
+    pub(crate) fn address(&self) -> String {
         format!("127.0.0.1:{}", self.port)
     }
 
-    pub(super) fn directory(&self) -> &Path {
+    pub(crate) fn directory(&self) -> &Path {
         self.directory.path()
     }
 
     /// Returns once the broker says that it is serving.
-    pub(super) fn launch(&mut self) -> Result<()> {
+    pub(crate) fn launch(&mut self) -> Result<()> {
         if let (Kind::Kafka, None) = (self.kind, &self.voter) {
             let mut script = Command::new(KAFKA_SCRIPT);
             script.arg("start").arg(self.directory()).arg(self.port.to_string());
@@ -100,7 +98,7 @@ impl Server {
         self.spawn()?.wait()
     }
 
-    pub(super) fn spawn(&mut self) -> Result<Starting> {
+    pub(crate) fn spawn(&mut self) -> Result<Starting> {
         let (mut command, ready_line) = match (self.kind, &self.voter) {
             (Kind::Kafka, Some(voter)) => (self.kafka_voter(voter), "Kafka Server started"),
             _ => (self.millstream()?, "listening on"),
@@ -141,16 +139,16 @@ impl Server {
     }
 
     /// Sends a signal that the process survives.
-    pub(super) fn signal(&self, signal: Signal) -> Result<()> {
+    pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
         let child = self.child.as_ref().ok_or("the broker is not running")?;
         Ok(kill_process(Pid::from_child(child), signal)?)
     }
 
-    pub(super) fn stop(&mut self) -> Result<()> {
+    pub(crate) fn stop(&mut self) -> Result<()> {
         self.stop_with(Signal::TERM)
     }
 
-    pub(super) fn stop_with(&mut self, signal: Signal) -> Result<()> {
+    pub(crate) fn stop_with(&mut self, signal: Signal) -> Result<()> {
         if let (Kind::Kafka, None) = (self.kind, &self.voter) {
             let mut script = Command::new(KAFKA_SCRIPT);
             process::run(
@@ -164,32 +162,20 @@ impl Server {
     }
 
     /// How many sockets the process has open.
-    pub(super) fn sockets(&self) -> Result<usize> {
+    pub(crate) fn sockets(&self) -> Result<usize> {
         let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid))?;
         let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
         Ok(targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count())
     }
 
     /// User and system seconds so far.
-    pub(super) fn cpu(&self) -> Result<f64> {
-        const FIELDS_FROM_NAME_TO_USER_TIME: usize = 11;
-        let stat = self.read_proc("stat")?;
-        let after_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-        let ticks = after_name.skip(FIELDS_FROM_NAME_TO_USER_TIME).take(2);
-        ticks.map(|ticks| Ok(ticks.parse::<f64>()? / TICKS_PER_SECOND)).sum()
+    pub(crate) fn cpu(&self) -> Result<f64> {
+        process::cpu_seconds(self.pid)
     }
 
-    /// A field of the process's status: `VmRSS` is its memory now, and `VmHWM` at its peak.
-    pub(super) fn megabytes(&self, field: &str) -> Result<f64> {
-        let status = self.read_proc("status")?;
-        let line = status.lines().find(|line| line.starts_with(field));
-        let kibibytes = line.and_then(|line| line.split_whitespace().nth(1));
-        Ok(kibibytes.ok_or("the broker has exited")?.parse::<f64>()? * 1024.0 / 1e6)
-    }
-
-    fn read_proc(&self, file: &str) -> Result<String> {
-        let path = format!("/proc/{}/{file}", self.pid);
-        fs::read_to_string(&path).map_err(|cause| format!("{path}: {cause}").into())
+    /// See [`process::megabytes`].
+    pub(crate) fn megabytes(&self, field: &str) -> Result<f64> {
+        process::megabytes(self.pid, field)
     }
 }
 
@@ -202,7 +188,7 @@ impl Drop for Server {
 }
 
 /// The first of `count` in a row.
-pub(super) fn free_ports(count: u16) -> Result<u16> {
+pub(crate) fn free_ports(count: u16) -> Result<u16> {
     let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
     // Below the ports that the kernel hands out, so that no client takes one between restarts.
     let mut candidates = fastrand::u16(10_000..19_000)..20_000;
@@ -210,16 +196,16 @@ pub(super) fn free_ports(count: u16) -> Result<u16> {
 }
 
 /// Where clients find these brokers.
-pub(super) fn bootstrap(servers: &[Server]) -> String {
+pub(crate) fn bootstrap(servers: &[Server]) -> String {
     servers.iter().map(Server::address).collect::<Vec<_>>().join(",")
 }
 
 /// Their user and system seconds so far, together.
-pub(super) fn total_cpu(servers: &[Server]) -> Result<f64> {
+pub(crate) fn total_cpu(servers: &[Server]) -> Result<f64> {
     servers.iter().map(Server::cpu).sum()
 }
 
 /// The largest of their [`Server::megabytes`].
-pub(super) fn most_megabytes(servers: &[Server], field: &str) -> Result<f64> {
+pub(crate) fn most_megabytes(servers: &[Server], field: &str) -> Result<f64> {
     servers.iter().try_fold(0.0, |most, server| Ok(server.megabytes(field)?.max(most)))
 }
