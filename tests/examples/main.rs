@@ -3,6 +3,7 @@
 mod cluster;
 mod earthquakes;
 mod edits;
+mod kafka_streams;
 mod orders;
 mod programs;
 mod queries;
