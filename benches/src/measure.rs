@@ -157,10 +157,14 @@ impl Sample {
 }
 
 impl Case<'_> {
-    pub(crate) fn measure(mut self, options: &Options) -> Result<Report> {
+    pub(crate) fn measure(self, options: &Options) -> Result<Report> {
+        self.measure_rounds(options.rounds)
+    }
+
+    pub(crate) fn measure_rounds(mut self, rounds: u32) -> Result<Report> {
         let mut samples = vec![Vec::new(); self.sides.len()];
-        for round in 1..=options.rounds {
-            eprintln!("{}: round {round} of {}", self.name, options.rounds);
+        for round in 1..=rounds {
+            eprintln!("{}: round {round} of {rounds}", self.name);
             for (side, samples) in self.sides.iter_mut().zip(&mut samples) {
                 samples.push((side.run)().map_err(|error| format!("{}: {error}", side.name))?);
             }

@@ -19,11 +19,13 @@ use crate::{Options, Result};
 pub(super) const JOB: &str = "touches";
 pub(super) const ROW_BYTES: u64 = 1000;
 
-const BUDGET_BYTES: u64 = 128 << 20;
+const BUDGET_BYTES: u64 = 64 << 20;
 const MIN_BUDGET_BYTES: u64 = 1 << 20;
 const STATE_BUDGETS: u64 = 10;
 /// Each row is written, and later read and written again.
 const PASSES: u64 = 2;
+/// A round takes minutes.
+const MAX_ROUNDS: u32 = 3;
 const ODD_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -89,7 +91,8 @@ pub(super) fn run(options: &Options) -> Result<Vec<Report>> {
     }));
     let [state, budget] = [rows * ROW_BYTES, budget_bytes].map(|bytes| bytes / 1_000_000);
     let name = format!("{state} MB of state on a budget of {budget} MB");
-    let report = Case { name, unit: "records", clock: Clock::Wall, sides }.measure(options)?;
+    let case = Case { name, unit: "records", clock: Clock::Wall, sides };
+    let report = case.measure_rounds(options.rounds.min(MAX_ROUNDS))?;
     arena.unload(JOB).and(Ok(vec![report]))
 }
 
