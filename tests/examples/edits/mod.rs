@@ -78,8 +78,7 @@ impl Job {
     }
 
     fn file(&self, content: impl AsRef<[u8]>) -> String {
-        // A new name each time, or it would be taken for the last one rewritten.
-        let path = self.scratch.path().join(format!("{}-edits.jsonl", fastrand::u64(..)));
+        let path = self.scratch.path().join("edits.jsonl");
         fs::write(&path, content).unwrap();
         path.to_str().unwrap().to_owned()
     }
