@@ -77,7 +77,7 @@ async fn main() -> Result<(), Error> {
     let routes = Router::new().route("/votes/{choice}", get(count).post(vote));
     eprintln!("serving at {address}");
     tokio::select! {
-        stopped = app.run_until(&log, tokio::signal::ctrl_c()) => drop(stopped?),
+        stopped = app.run_until(&log, tokio::signal::ctrl_c()) => stopped.map(drop)?,
         served = axum::serve(listener, routes.with_state((votes, app.stores()))) => served?,
     }
     log.close().await
