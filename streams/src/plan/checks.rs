@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use millstream_control::check_name;
 use millstream_core::Error;
 use millstream_core::host::{Graph, TimeEffect};
 
@@ -10,9 +11,6 @@ use super::{Input, Plan, invalid, node_behind};
 use crate::engine::{Sides, StoreSpec};
 use crate::operators::exchange::RepartitionSpec;
 use crate::operators::idempotency::NeedsRepeatable;
-
-/// Two names and a suffix must fit in a topic's name.
-const MAX_NAME_CHARS: usize = 100;
 
 pub(crate) const NEEDS_TIME: &str = "it needs event time, and these elements have none; give a \
     plain stream its `event_time`, or use `at_time` after an operator that gathers several into one";
@@ -31,19 +29,6 @@ pub(super) fn check_pipelines(app: &str, pipelines: &[Graph]) -> Result<(), Erro
         check_lookups(pipeline)?;
         check_repeatable(pipeline)
     })
-}
-
-/// Names become parts of topic and directory names.
-fn check_name(what: &str, name: &str) -> Result<(), Error> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
-    if starts_well && name.len() <= MAX_NAME_CHARS && name.chars().all(allowed) {
-        return Ok(());
-    }
-    Err(invalid(format!(
-        "{name:.120?} cannot name {what}: use up to {MAX_NAME_CHARS} ASCII letters, digits, \
-         `.`, `_` and `-`, starting with a letter or digit"
-    )))
 }
 
 fn check_names(pipeline: &Graph, seen: &mut BTreeSet<(&str, Arc<str>)>) -> Result<(), Error> {
