@@ -11,6 +11,7 @@ use millstream_core::{Error, Pipeline};
 use millstream_log::Log;
 
 use crate::Stores;
+use crate::budget::Budget;
 use crate::engine::Clock;
 use crate::instance::{self, Ending};
 use crate::plan::{Plan, invalid};
@@ -28,7 +29,7 @@ pub(crate) struct Settings {
     pub(crate) dead_letters: Option<Arc<str>>,
     pub(crate) commit_interval: Duration,
     pub(crate) session_timeout: Duration,
-    pub(crate) memory_budget_bytes: usize,
+    pub(crate) budget: Budget,
     pub(crate) idle_after: Option<Duration>,
     pub(crate) advances_when_idle: bool,
     pub(crate) is_at_least_once: bool,
@@ -84,7 +85,7 @@ impl App {
             dead_letters: None,
             commit_interval: Duration::from_millis(100),
             session_timeout: Duration::from_secs(10),
-            memory_budget_bytes: 128 << 20,
+            budget: Budget(256 << 20),
             idle_after: None,
             advances_when_idle: false,
             is_at_least_once: false,
@@ -137,9 +138,10 @@ impl App {
         self
     }
 
-    /// The memory for an instance's RocksDB, caches and buffers together; 128 MiB by default.
+    /// The memory that an instance works within, however large its state is; 256 MiB by default.
+    /// An embedded log's comes on top. Under 64 MiB, the program itself takes more than is left.
     pub fn memory_budget(&mut self, bytes: usize) -> &mut Self {
-        self.settings.memory_budget_bytes = bytes;
+        self.settings.budget = Budget(bytes);
         self
     }
 
@@ -229,7 +231,7 @@ impl App {
 
     pub(crate) fn plan(&self) -> Result<Plan, Error> {
         let (plan, settings) = (Plan::new(&self.settings.name, &self.pipelines)?, &self.settings);
-        Err(invalid(if settings.memory_budget_bytes < MIN_MEMORY_BUDGET_BYTES {
+        Err(invalid(if settings.budget.0 < MIN_MEMORY_BUDGET_BYTES {
             "the memory budget is in bytes, and must be 1 MiB or more"
         } else if plan.has_dead_letters && settings.dead_letters.is_none() {
             "`Supervision::DeadLetter` needs a topic; name one with `App::dead_letters`"

@@ -3,6 +3,7 @@
 //! This crate is internal to Millstream: depend on `millstream` instead.
 
 mod app;
+mod budget;
 mod driver;
 mod engine;
 mod format;

@@ -47,6 +47,7 @@ pub struct Cx {
     budget: u32,
     pub(super) again: bool,
     gives_way: bool,
+    is_nudged: bool,
     waker: Waker,
     pub(super) parts: Parts,
     pub(super) run: Arc<Run>,
@@ -55,7 +56,16 @@ pub struct Cx {
 impl Cx {
     pub(super) fn new(run: Arc<Run>, parts: Parts) -> Self {
         let waker = Waker::noop().clone();
-        Self { stamp: Stamp::NONE, budget: 0, again: false, gives_way: false, waker, parts, run }
+        Self {
+            stamp: Stamp::NONE,
+            budget: 0,
+            again: false,
+            gives_way: false,
+            is_nudged: false,
+            waker,
+            parts,
+            run,
+        }
     }
 
     pub(super) fn begin_turn(&mut self, waker: &Waker) {
@@ -123,6 +133,17 @@ impl Cx {
     #[inline]
     pub fn pull_again(&mut self) {
         self.again = true;
+    }
+
+    /// Has the next source that is pulled ask its host whether to go on, even within a batch.
+    pub fn nudge_source(&mut self) {
+        self.is_nudged = true;
+    }
+
+    /// Whether [`nudge_source`](Self::nudge_source) has been called since this last was.
+    #[inline]
+    pub fn take_nudge(&mut self) -> bool {
+        std::mem::take(&mut self.is_nudged)
     }
 
     /// The run this island belongs to.

@@ -242,7 +242,7 @@ impl<D: Decode> Stage for Reader<D> {
 
     fn pull(&mut self, cx: &mut Cx) -> Event<D::Out> {
         while cx.spend() {
-            if self.in_run && !self.barriers.is_due(cx) {
+            if !cx.take_nudge() && self.in_run && !self.barriers.is_due(cx) {
                 if self.held.is_some() {
                     return self.release(cx).map_or(Event::Pending, Event::Element);
                 }

@@ -106,7 +106,7 @@ impl<L: Logic> Engine<L> {
     }
 
     #[inline]
-    fn take(&mut self, element: L::In, cx: &Cx) -> Result<(), Error> {
+    fn take(&mut self, element: L::In, cx: &mut Cx) -> Result<(), Error> {
         let Self { logic, scope, .. } = self;
         let watermark = cx.stamp.watermark.saturating_sub(logic.hold_back());
         scope.stamp = Stamp { watermark, ..cx.stamp };
@@ -116,7 +116,7 @@ impl<L: Logic> Engine<L> {
             Ok(Err(error)) | Err(error) => self.supervise(error, cx)?,
         }
         if self.logic.changed_bytes() + self.scope.state.changed_bytes() > self.scope.share_bytes {
-            self.make_room()?;
+            self.make_room(cx)?;
         }
         Ok(())
     }
@@ -132,9 +132,12 @@ impl<L: Logic> Engine<L> {
     }
 
     #[inline(never)]
-    fn make_room(&mut self) -> Result<(), Error> {
+    fn make_room(&mut self, cx: &mut Cx) -> Result<(), Error> {
         match &self.task {
-            Some(task) => task.commit_urgently(),
+            Some(task) => {
+                task.commit_urgently();
+                cx.nudge_source();
+            }
             None if self.logic.changed_bytes() > self.scope.share_bytes => self.flush()?,
             None => {}
         }

@@ -105,10 +105,12 @@ async fn follow(
 /// What a member does besides its tasks, until that fails.
 async fn keep_up(shared: Arc<Shared>, group: GroupHandle) -> Error {
     let damage = OptionFuture::from(shared.database.as_ref().map(|database| database.damage()));
+    let flushes = OptionFuture::from(shared.database.as_ref().map(|it| it.keep_flushed()));
     tokio::select! {
         error = control::tail(&shared) => error,
         error = survey::keep_watch(&shared, &group) => error,
         Some(error) = damage => error,
+        Some(error) = flushes => error,
         never = status::keep_publishing(&shared) => never,
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use millstream_client::{Client, Fetcher, FetcherConfig};
+use millstream_client::{Client, Fetcher};
 use millstream_control::board::Board;
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Log;
@@ -28,15 +28,6 @@ use crate::app::Settings;
 use crate::plan::{Plan, invalid};
 use crate::state::{Database, GlobalTable, StateDirectory};
 use crate::task::{RunningTasks, TaskHost, TaskId};
-
-/// The parts of the memory budget, in eighths.
-const DATABASE_EIGHTHS: usize = 4;
-const CACHE_EIGHTHS: usize = 2;
-const FETCH_EIGHTHS: usize = 1;
-const OUTPUT_EIGHTHS: usize = 1;
-
-/// Beyond this, more output in one commit only makes it late.
-const MAX_UNCOMMITTED_OUTPUT_BYTES: usize = 16 << 20;
 
 pub(crate) struct Shared {
     pub(crate) plan: Arc<Plan>,
@@ -61,8 +52,6 @@ pub(crate) struct Shared {
     /// For each section, whether this instance has all its tasks.
     pub(super) owns_section: Vec<AtomicBool>,
     output_bytes: AtomicUsize,
-    /// Once the tasks have made this much output, they pause until a commit begins.
-    max_output_bytes: usize,
     pub(super) directory: Option<Arc<StateDirectory>>,
     log: Log,
     pub(super) control: Control,
@@ -94,19 +83,18 @@ impl Shared {
         let stores = plan.sections.iter().flat_map(|section| &section.stores);
         let globals = plan.globals.iter().map(|topic| GlobalTable::store_name(topic));
         let stores: Vec<_> = stores.map(|store| store.name.clone()).chain(globals).collect();
-        let eighth = settings.memory_budget_bytes / 8;
-        let database_bytes = eighth * DATABASE_EIGHTHS;
+        let budget = settings.budget;
         let open = tokio::task::spawn_blocking(move || {
             let directory = place.map(|place| StateDirectory::lock_first_free(&place));
             let directory = directory.transpose()?.map(Arc::new);
-            let open = || Database::open(directory.clone(), &stores, database_bytes);
+            let open = || Database::open(directory.clone(), &stores, budget);
             let database = (!stores.is_empty()).then(open).transpose()?;
             Ok::<_, Error>((directory, database))
         });
         let (directory, database) =
             open.await.map_err(|cause| Error::new(ErrorKind::Panicked, cause))??;
 
-        let fetching = FetcherConfig::default().buffer_bytes(eighth * FETCH_EIGHTHS);
+        let fetching = budget.fetching();
         let mut globals = HashMap::new();
         for topic in &plan.globals {
             let database = database.as_ref().expect("a global table is a store");
@@ -138,7 +126,6 @@ impl Shared {
             is_ready: watch::Sender::new(false),
             ends,
             output_bytes: AtomicUsize::new(0),
-            max_output_bytes: MAX_UNCOMMITTED_OUTPUT_BYTES.min(eighth * OUTPUT_EIGHTHS),
             directory,
             log: log.clone(),
         })
@@ -169,14 +156,16 @@ impl Shared {
     }
 
     pub(crate) fn add_output(&self, bytes: usize) {
-        if bytes > 0 && self.output_bytes.fetch_add(bytes, SeqCst) + bytes >= self.max_output_bytes
+        if bytes > 0
+            && self.output_bytes.fetch_add(bytes, SeqCst) + bytes
+                >= self.settings.budget.output_bytes()
         {
             self.wake_committer.notify_one();
         }
     }
 
     pub(crate) fn is_output_full(&self) -> bool {
-        self.output_bytes.load(SeqCst) >= self.max_output_bytes
+        self.output_bytes.load(SeqCst) >= self.settings.budget.output_bytes()
     }
 
     pub(super) fn forget_output(&self) {
@@ -185,7 +174,7 @@ impl Shared {
 
     /// Divides the caches' part of the memory budget among this many stores.
     pub(super) fn share_cache(&self, stores: usize) {
-        let bytes = self.settings.memory_budget_bytes / 8 * CACHE_EIGHTHS;
+        let bytes = self.settings.budget.row_cache_bytes();
         self.cache_bytes_each.store(bytes / stores.max(1), Relaxed);
     }
 }

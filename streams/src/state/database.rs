@@ -4,21 +4,24 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs::File;
 use std::sync::Arc;
+use std::time::Duration;
 
 use millstream_core::{Error, ErrorKind};
-use rocksdb::{BlockBasedOptions, ColumnFamily, ColumnFamilyDescriptor, DB, Options};
+use rocksdb::{ColumnFamily, ColumnFamilyDescriptor, DB, WriteBatch, WriteOptions};
 use tokio::sync::{Mutex, SetOnce};
 
-use super::StateDirectory;
+use super::{StateDirectory, tuning};
+use crate::budget::Budget;
 
-const MAX_OPEN_FILES: i32 = 256;
 /// Left in a database that turned out to be damaged, so that opening it again rebuilds it.
 const DAMAGED_FILE: &str = "DAMAGED";
-const BLOOM_BITS_PER_KEY: f64 = 10.0;
+/// Far shorter than a changelog keeps tombstones, or a crash could cost a quiet store a rebuild.
+const FLUSH_INTERVAL: Duration = Duration::from_mins(10);
 
 /// All of an instance's stores, a column family each, within one memory budget.
 pub(crate) struct Database {
     pub(super) db: DB,
+    families: Vec<String>,
     /// Held through each piece of blocking work, so that one whose caller was cancelled cannot
     /// land after a later one.
     turn: Arc<Mutex<()>>,
@@ -33,9 +36,9 @@ impl Database {
     pub(crate) fn open(
         directory: Option<Arc<StateDirectory>>,
         stores: &[Arc<str>],
-        budget_bytes: usize,
+        budget: Budget,
     ) -> Result<Arc<Self>, Error> {
-        let mut options = options(budget_bytes);
+        let mut options = tuning::options(budget.memtable_bytes(), budget.block_cache_bytes());
         let path = match &directory {
             Some(directory) => directory.database_path(),
             None => {
@@ -68,7 +71,8 @@ impl Database {
             opened => opened,
         };
         let db = db.map_err(|cause| Error::new(ErrorKind::Io, format!("local state: {cause}")))?;
-        Ok(Arc::new(Self { db, turn: Arc::default(), damage: SetOnce::new(), directory }))
+        let families = stores.iter().map(|name| family(name)).collect();
+        Ok(Arc::new(Self { db, families, turn: Arc::default(), damage: SetOnce::new(), directory }))
     }
 
     pub(super) fn failed(&self, cause: rocksdb::Error) -> Error {
@@ -96,6 +100,31 @@ impl Database {
         self.db.cf_handle(family).expect("every store is opened with the database")
     }
 
+    /// The changelogs stand in for a write-ahead log: a crash takes each store back to an earlier
+    /// commit, from which it catches up. It blocks.
+    pub(super) fn write(&self, batch: WriteBatch) -> Result<(), Error> {
+        let mut unlogged = WriteOptions::default();
+        unlogged.disable_wal(true);
+        self.db.write_opt(batch, &unlogged).map_err(|cause| self.failed(cause))
+    }
+
+    /// Makes what has been written to a store survive a crash. It blocks.
+    pub(super) fn flush(&self, family: &str) -> Result<(), Error> {
+        self.db.flush_cf(self.family(family)).map_err(|cause| self.failed(cause))
+    }
+
+    /// Flushes stores that are written too seldom to fill their memtables, until that fails.
+    pub(crate) async fn keep_flushed(self: &Arc<Self>) -> Error {
+        loop {
+            tokio::time::sleep(FLUSH_INTERVAL).await;
+            let database = self.clone();
+            let flush = move || database.families.iter().try_for_each(|it| database.flush(it));
+            if let Err(error) = self.in_turn(flush).await {
+                return error;
+            }
+        }
+    }
+
     /// Runs `work` off the async threads, after all work asked for earlier.
     pub(super) async fn in_turn<R: Send + 'static>(
         &self,
@@ -115,27 +144,4 @@ pub(super) fn family(store: &str) -> String {
 /// RocksDB reports a missing file as it does a full disk, which rebuilding would not help.
 fn is_damage(error: &rocksdb::Error) -> bool {
     error.kind() == rocksdb::ErrorKind::Corruption || error.as_ref().contains("No such file")
-}
-
-fn options(budget_bytes: usize) -> Options {
-    let (memtable_bytes, block_bytes) = (budget_bytes / 2, budget_bytes / 2);
-    let mut table = BlockBasedOptions::default();
-    table.set_block_cache(&rocksdb::Cache::new_lru_cache(block_bytes));
-    table.set_bloom_filter(BLOOM_BITS_PER_KEY, false);
-    table.set_cache_index_and_filter_blocks(true);
-    table.set_pin_l0_filter_and_index_blocks_in_cache(true);
-
-    let mut options = Options::default();
-    options.create_if_missing(true);
-    options.create_missing_column_families(true);
-    options.set_block_based_table_factory(&table);
-    options.set_compression_type(rocksdb::DBCompressionType::Lz4);
-    options.set_db_write_buffer_size(memtable_bytes);
-    options.set_write_buffer_size(memtable_bytes / 2);
-    // The write-ahead log stays on, unsynced: `kill -9` then loses nothing, and a power cut
-    // leaves an earlier commit, from which the changelog catches up.
-    options.set_max_total_wal_size(budget_bytes as u64);
-    options.set_max_open_files(MAX_OPEN_FILES);
-    options.set_keep_log_file_num(2);
-    options
 }

@@ -25,6 +25,14 @@ pub(crate) enum Prior {
     Unknown,
 }
 
+/// How far down a scan looks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Depth {
+    /// At the changes of this commit and the last.
+    Memory,
+    Store,
+}
+
 #[derive(Clone)]
 struct Pending {
     value: Option<Vec<u8>>,
@@ -39,6 +47,7 @@ pub(crate) struct State {
     changed_bytes: usize,
     /// The last barrier's changes, in order. They are in the store by the time the next comes.
     sealed: Arc<[Change]>,
+    commit: u64,
     store: Option<Store>,
     /// While changes can be taken back: what each one replaced.
     journal: Option<Vec<(Vec<u8>, Option<Pending>)>>,
@@ -64,6 +73,11 @@ impl State {
     #[inline]
     pub(crate) fn decoded<T>(&self, result: Result<T, BoxError>) -> Result<T, Error> {
         result.map_err(|cause| self.fail(codec_error(cause)))
+    }
+
+    /// The number of the commit that changes go into now. It starts at 0 with the task.
+    pub(crate) fn commit(&self) -> u64 {
+        self.commit
     }
 
     pub(crate) fn has_changes(&self) -> bool {
@@ -100,6 +114,15 @@ impl State {
     pub(crate) fn scan(
         &self,
         range: &Range<Vec<u8>>,
+        visit: impl FnMut(&[u8], &[u8]) -> Result<bool, Error>,
+    ) -> Result<(), Error> {
+        self.scan_down_to(Depth::Store, range, visit)
+    }
+
+    pub(crate) fn scan_down_to(
+        &self,
+        depth: Depth,
+        range: &Range<Vec<u8>>,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<bool, Error>,
     ) -> Result<(), Error> {
         if range.is_empty() {
@@ -111,7 +134,8 @@ impl State {
         let sealed = self.sealed[self.sealed_from(&range.start)..].iter();
         let sealed = sealed.take_while(|change| change.key < range.end);
         let mut sealed = sealed.map(|it| (&it.key[..], it.value.as_deref())).peekable();
-        let mut stored = self.store.as_ref().map(|store| store.cursor(range));
+        let store = self.store.as_ref().filter(|_| depth == Depth::Store);
+        let mut stored = store.map(|store| store.cursor(range));
         loop {
             let below = stored.as_ref().map_or(Ok(None), |cursor| cursor.entry());
             let below = below.map_err(|error| self.fail(error))?;
@@ -225,7 +249,7 @@ impl State {
         let store = self.store.clone()?;
         let changes = std::mem::take(&mut self.changes).into_iter();
         self.sealed = changes.map(|(key, Pending { value, .. })| Change { key, value }).collect();
-        self.changed_bytes = 0;
+        (self.changed_bytes, self.commit) = (0, self.commit + 1);
         (!self.sealed.is_empty()).then(|| (store, self.sealed.clone()))
     }
 }
@@ -244,12 +268,13 @@ mod tests {
     use millstream_protocol::{Offset, PartitionId, TopicPartition};
 
     use super::*;
+    use crate::budget::Budget;
     use crate::state::Database;
 
     #[tokio::test]
     async fn the_layers_read_as_one_map_whenever_commits_are_sealed_and_applied() {
         for seed in 0..20 {
-            let database = Database::open(None, &["s".into()], 1 << 20).unwrap();
+            let database = Database::open(None, &["s".into()], Budget(1 << 20)).unwrap();
             let changelog = TopicPartition::new("c", PartitionId(1));
             let mut state = State::new(Some(Store::new(database, "s", changelog, None)));
             let (mut random, mut model) = (fastrand::Rng::with_seed(seed), BTreeMap::new());

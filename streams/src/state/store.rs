@@ -18,6 +18,10 @@ const POSITION: u8 = 0;
 const DATA: u8 = 1;
 const PAST_DATA: u8 = 2;
 
+// Room in a write batch, which would otherwise grow by doubling.
+const BATCH_ENTRY_OVERHEAD_BYTES: usize = 16;
+const POSITION_BYTES: usize = 256;
+
 /// A new value for a key, or its deletion.
 pub(crate) struct Change {
     pub(crate) key: Vec<u8>,
@@ -104,29 +108,33 @@ impl Store {
         let store = self.clone();
         let clear = move || {
             let (from, to) = (store.full_key(POSITION, &[]), store.full_key(PAST_DATA, &[]));
-            let family = store.database.family(&store.family);
-            store
-                .database
-                .db
-                .delete_range_cf(family, from, to)
-                .map_err(|cause| store.database.failed(cause))
+            let mut batch = WriteBatch::new();
+            batch.delete_range_cf(store.database.family(&store.family), from, to);
+            store.database.write(batch)?;
+            // If a crash brought the old position back, it might then look usable.
+            store.database.flush(&store.family)
         };
         self.database.in_turn(clear).await
     }
 
     fn write(&self, changes: &[Change], next_offset: Offset) -> Result<(), Error> {
         let family = self.database.family(&self.family);
-        let mut batch = WriteBatch::new();
+        let bytes = |it: &Change| it.key.len() + it.value.as_ref().map_or(0, Vec::len);
+        let bytes: usize = changes.iter().map(|it| bytes(it) + BATCH_ENTRY_OVERHEAD_BYTES).sum();
+        let mut batch = WriteBatch::with_capacity_bytes(bytes + POSITION_BYTES);
+        let mut full_key = self.full_key(DATA, &[]);
         for Change { key, value } in changes {
+            full_key.truncate(PREFIX_BYTES);
+            full_key.extend_from_slice(key);
             match value {
-                Some(value) => batch.put_cf(family, self.full_key(DATA, key), value),
-                None => batch.delete_cf(family, self.full_key(DATA, key)),
+                Some(value) => batch.put_cf(family, &full_key, value),
+                None => batch.delete_cf(family, &full_key),
             }
         }
         let position =
             Position { changelog: self.changelog_id, next_offset, written_at: Timestamp::now() };
         batch.put_cf(family, self.full_key(POSITION, &[]), encode_value(&position)?);
-        self.database.db.write(batch).map_err(|cause| self.database.failed(cause))
+        self.database.write(batch)
     }
 
     fn get_in<V>(

@@ -7,6 +7,7 @@ mod driven;
 mod fencing;
 mod idleness;
 mod instances;
+mod memory;
 mod outages;
 mod queries;
 mod windows;

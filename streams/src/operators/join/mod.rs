@@ -1,8 +1,10 @@
 //! Joins.
 
+mod expiries;
 mod foreign;
 pub(crate) mod global;
 mod lookup;
+mod recency;
 mod streams;
 mod tables;
 

@@ -1,6 +1,7 @@
 //! Stream-stream joins.
 
 use std::marker::PhantomData;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,11 +10,13 @@ use millstream_core::{Error, Flow, Sink, Source};
 use millstream_log::Keyed;
 use millstream_log::host::{keyed, millis};
 
+use super::expiries::{Expired, Expiries};
+use super::recency::Recency;
 use super::{debug_by_name, fragment_of};
 use crate::engine::{self, Layout, Logic, Scope, Side, Sides, StoreSpec, divert_late, unlisted};
 use crate::format::state::{Space, check_entry, decode_value, is_null, read_key, starting_with};
 use crate::operators::{Key, Shareable, Stored};
-use crate::state::{Prior, Timers};
+use crate::state::{Depth, Prior, State};
 
 /// Two keyed streams, to be joined where their keys are equal and their times are close. `name`
 /// names the state that holds the elements of both for as long as a partner can come.
@@ -106,7 +109,8 @@ impl<C: Chain<Item = Keyed<K, L>>, K: Key, L: Stored, R: Stored> StreamJoin<C, K
             f: f.clone(),
             reach,
             keeps,
-            expiries: Timers::new(Space::Expiries),
+            expiries: Expiries::new(),
+            recency: None,
             types: PhantomData,
         };
         let node = engine::pair_node("join_stream", spec.needing_time(), Sides::Equal, logic);
@@ -117,6 +121,9 @@ impl<C: Chain<Item = Keyed<K, L>>, K: Key, L: Stored, R: Stored> StreamJoin<C, K
 
 /// An element's key, its time, and a number that keeps it apart from others with the same.
 type Place<K> = (K, i64, u64);
+
+/// The bytes of a time or a number in a stored key.
+const NUMBER_BYTES: usize = 8;
 
 /// An element's value, and whether it is still owed an output without a partner.
 type Entry<V> = (V, bool);
@@ -136,7 +143,9 @@ struct Buffers<K, L, R, F> {
     reach: Reach,
     /// For each side, whether elements without a partner are emitted.
     keeps: [bool; 2],
-    expiries: Timers,
+    expiries: Expiries,
+    /// Made for the first element.
+    recency: Option<Recency>,
     types: PhantomData<fn(K, L, R)>,
 }
 
@@ -171,25 +180,24 @@ impl<K: Key, L: Stored, R: Stored, F> Buffers<K, L, R, F> {
         }
         // A partner that has expired for this element does not count, even if it is still here.
         let from = time.max(scope.watermark.saturating_sub(self.reach.grace));
-        let first = role.other.key(&(key, from.saturating_sub(role.back)))?;
-        let last = role.other.key(&(key, time.saturating_add(role.ahead)))?;
-        let partners =
-            scope.state.page(&(first..starting_with(last).end), usize::MAX, |at, entry| {
-                let time: i64 = read_key(&at[at.len() - 16..][..8])?;
-                let (partner, is_owed): Entry<P> = decode_value(entry)?;
-                Ok((time, partner, is_owed.then(|| at.to_vec())))
-            })?;
+        let times = from.saturating_sub(role.back)..=time.saturating_add(role.ahead);
+        let recency = match &mut self.recency {
+            Some(recency) => recency,
+            None => self.recency.insert(Recency::open(&scope.state, scope.share_bytes)?),
+        };
+        let partners = partners::<K, P>(&scope.state, recency, (role.other, key), times)?;
         for (partner_time, partner, _) in &partners {
             let joined = join(value, Some(partner)).expect("every kind of join emits its pairs");
             scope.emit_at(Ok(keyed(key.clone(), joined)), time.max(*partner_time));
         }
         let place = role.own.key(&(key, time, scope.next_number()))?;
-        scope.state.put(
-            place.clone(),
-            &(value, role.is_kept && partners.is_empty()),
-            Prior::Absent,
-        )?;
-        self.expiries.set(&mut scope.state, (expiry, &place), Prior::Absent)?;
+        let is_owed = role.is_kept && partners.is_empty();
+        scope.state.put(place.clone(), &(value, is_owed), Prior::Absent)?;
+        recency.add(&place[..place.len() - 2 * NUMBER_BYTES], time, scope.state.commit());
+        match is_owed {
+            true => self.expiries.expire_at(&mut scope.state, expiry, &place)?,
+            false => self.expiries.delete_after(&mut scope.state, expiry, &place)?,
+        }
         for (_, partner, place) in partners {
             if let Some(place) = place {
                 scope.state.put(place, &(partner, false), Prior::Unknown)?;
@@ -218,6 +226,29 @@ impl<K: Key, L: Stored, R: Stored, F> Buffers<K, L, R, F> {
     }
 }
 
+/// A partner's time and value, and its place if it is owed an output.
+type Partner<P> = (i64, P, Option<Vec<u8>>);
+
+fn partners<K: Key, P: Stored>(
+    state: &State,
+    recency: &Recency,
+    (side, key): (Space, &K),
+    times: RangeInclusive<i64>,
+) -> Result<Vec<Partner<P>>, Error> {
+    let (first, last) = (side.key(&(key, times.start()))?, side.key(&(key, times.end()))?);
+    let key_bytes = first.len() - NUMBER_BYTES;
+    let needs_store = recency.needs_store(&first[..key_bytes], *times.start(), state.commit());
+    let depth = if needs_store { Depth::Store } else { Depth::Memory };
+    let mut partners = Vec::new();
+    state.scan_down_to(depth, &(first..starting_with(last).end), |place, entry| {
+        let time = state.decoded(read_key(&place[key_bytes..][..NUMBER_BYTES]))?;
+        let (partner, is_owed): Entry<P> = state.decoded(decode_value(entry))?;
+        partners.push((time, partner, is_owed.then(|| place.to_vec())));
+        Ok(true)
+    })?;
+    Ok(partners)
+}
+
 impl<K: Key, L: Stored, R: Stored, U: Send + 'static, F> Logic for Buffers<K, L, R, F>
 where
     F: Fn(Option<&L>, Option<&R>) -> Option<U> + Shareable,
@@ -241,15 +272,20 @@ where
 
     fn on_due(&mut self, scope: &mut Scope<Self::Out>) -> Result<usize, Error> {
         match self.expiries.pop_due(&mut scope.state, scope.watermark)? {
-            Some((_, place)) if place[0] == Space::Rows as u8 => {
+            Expired::Alone(place) if place[0] == Space::Rows as u8 => {
                 Self::expire(place, self.keeps[0], scope, |left| (self.f)(Some(left), None))?;
             }
-            Some((_, place)) => {
+            Expired::Alone(place) => {
                 Self::expire(place, self.keeps[1], scope, |right| (self.f)(None, Some(right)))?;
             }
-            None => {}
+            Expired::Deleted(count) => return Ok(count + 1),
         }
         Ok(2)
+    }
+
+    fn flush(&mut self, scope: &mut Scope<Self::Out>) -> Result<(), Error> {
+        self.recency.as_mut().map_or(Ok(()), |recency| recency.flush(&mut scope.state))?;
+        self.expiries.flush(&mut scope.state)
     }
 
     fn hold_back(&self) -> i64 {

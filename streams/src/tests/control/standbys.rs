@@ -100,6 +100,8 @@ async fn the_state_of_a_task_that_moved_away_is_cleared() {
     shop.sell(&all[..100]).await;
     let mut app = shop.app();
     app.settings.cleanup_delay = Duration::from_millis(1);
+    // Stopping flushes its state to the disk.
+    shop.run_to_end(&app).await;
     let first = shop.start(&app);
     shop.wait_until_caught_up().await;
     let path = shop.state.path().join("shop/0/rocksdb");
@@ -125,10 +127,7 @@ async fn the_state_of_a_task_that_moved_away_is_cleared() {
 async fn state_found_damaged_while_running_is_rebuilt() {
     let (shop, all) = (Shop::new(1).await, sales(0..10_000, 5000));
     shop.sell(&all[..5000]).await;
-    // Opening the database again moves its write-ahead log into a table file.
-    for _ in 0..2 {
-        shop.run_to_end(&shop.app()).await;
-    }
+    shop.run_to_end(&shop.app()).await;
     let files = fs::read_dir(shop.state.path().join("shop/0/rocksdb")).unwrap();
     let tables =
         files.map(|file| file.unwrap().path()).filter(|it| it.extension() == Some("sst".as_ref()));
