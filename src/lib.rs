@@ -17,10 +17,15 @@
 //! | none | Streams in memory | [`Source`] |
 //! | `log` (default) | Topics, embedded or in a cluster | `Log`, `Topic` |
 //! | `streams` (default) | Stateful, exactly-once apps; links RocksDB | `App` |
+//! | `connect` | Connector traits and workers | `connect` |
+//! | `connect-file` (default), `-http`, `-mirror`, `-mysql`, `-object-store`, `-postgres` | That connector | |
+//! | `cli` | The whole command with every connector, to add your own to | `connect::main` |
 //! | `testkit` | Probes and virtual time | `testkit` |
 
 #[cfg(feature = "log")]
 pub mod client;
+#[cfg(feature = "connect")]
+pub mod connect;
 #[cfg(feature = "log")]
 pub mod control;
 

@@ -1,6 +1,7 @@
 //! Totals wiki edits by channel and hour, exactly once: `edits [FILE] [--log LOG]`.
 //!
-//! Each run appends FILE, if given, and then counts on from where the last run ended or was killed.
+//! Each run appends what is new in FILE, if given, and then counts on from where the last run ended
+//! or was killed.
 
 mod input;
 mod report;

@@ -241,7 +241,10 @@ impl Reset {
             return Err(Failure::Failed(problem));
         }
         let committed = client.committed_offsets(&group, None).await?;
-        if committed.values().any(|offset| Progress::is_in(&offset.metadata)) {
+        if committed.values().any(|offset| offset.metadata.starts_with("millstream/connect/")) {
+            let problem = format!("group {group} is a sink's; use `millstream connect offsets`");
+            return Err(Failure::Failed(problem));
+        } else if committed.values().any(|offset| Progress::is_in(&offset.metadata)) {
             return Err(Failure::Failed(format!(
                 "group {group} is a stream app, whose state would no longer match its offsets; \
                  use `millstream app reset` or `millstream app rewind`"

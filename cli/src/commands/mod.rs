@@ -4,11 +4,15 @@ mod app;
 mod bench;
 mod cluster;
 mod completions;
+mod connect;
 mod consume;
+mod dead_letters;
 mod group;
 mod produce;
 mod serve;
 mod topic;
+
+use millstream_connect::Registry;
 
 use crate::failure::Outcome;
 use crate::signals::Interrupt;
@@ -20,6 +24,8 @@ pub(crate) enum Command {
     Topic(topic::Topic),
     Group(group::Group),
     App(app::App),
+    Connect(connect::Connect),
+    DeadLetters(dead_letters::DeadLetters),
     Cluster(cluster::Cluster),
     Serve(serve::Serve),
     Bench(bench::Bench),
@@ -30,17 +36,20 @@ impl Command {
     pub(crate) fn is_server(&self) -> bool {
         match self {
             Self::Cluster(command) => command.is_server(),
+            Self::Connect(command) => command.is_server(),
             other => matches!(other, Self::Serve(_)),
         }
     }
 
-    pub(crate) async fn run(self, interrupt: Interrupt) -> Outcome {
+    pub(crate) async fn run(self, registry: Registry, interrupt: Interrupt) -> Outcome {
         match self {
             Self::Produce(command) => command.run(interrupt).await,
             Self::Consume(command) => command.run(interrupt).await,
             Self::Topic(command) => command.run(interrupt).await,
             Self::Group(command) => command.run(interrupt).await,
             Self::App(command) => command.run(interrupt).await,
+            Self::Connect(command) => command.run(registry, interrupt).await,
+            Self::DeadLetters(command) => command.run(interrupt).await,
             Self::Cluster(command) => command.run(interrupt).await,
             Self::Serve(command) => command.run(interrupt).await,
             Self::Bench(command) => command.run(interrupt).await,

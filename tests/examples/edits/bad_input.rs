@@ -32,10 +32,7 @@ fn a_line_over_the_limit_is_refused_by_number_and_earlier_lines_are_kept() {
     let (job, mut lines) = (Job::embedded(), Input::sample(1).lines);
     lines[3] = "x".repeat(2 << 20);
     let refused = run(job.edits().arg(job.file(lines.join("\n"))), 1).stderr;
-    assert!(
-        refused.contains("line 4 is over the limit of 1048000 bytes; 3 edits were"),
-        "{refused}"
-    );
+    assert!(refused.contains("line 4: it is longer than the 1MB of `max_line`"), "{refused}");
     assert_eq!(job.count_records("edits"), 3);
 }
 

@@ -78,7 +78,8 @@ impl Job {
     }
 
     fn file(&self, content: impl AsRef<[u8]>) -> String {
-        let path = self.scratch.path().join("edits.jsonl");
+        // A new name each time, or it would be taken for the last one rewritten.
+        let path = self.scratch.path().join(format!("{}-edits.jsonl", fastrand::u64(..)));
         fs::write(&path, content).unwrap();
         path.to_str().unwrap().to_owned()
     }

@@ -13,6 +13,17 @@ fn a_new_log_gets_the_sample_once() {
     }
 }
 
+#[test]
+fn a_rerun_appends_only_what_is_missing() {
+    let (job, input) = (Job::embedded(), Input::sample(1));
+    let file = job.file(input.lines[..500].join("\n") + "\n");
+    run(job.edits().arg(&file), 0);
+    fs::write(&file, input.lines.join("\n")).unwrap();
+    for _ in 0..2 {
+        assert_same(&run(job.edits().arg(&file), 0), &input.expected);
+    }
+}
+
 fn in_two_halves(job: &Job, input: &Input) {
     let (first, second) = input.lines.split_at(input.lines.len() / 2);
     assert_ne!(job.run_on(first).stdout, input.expected);

@@ -1,0 +1,138 @@
+//! The commands that run connectors, or try to.
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures::future::join_all;
+use millstream_connect::{Config, Registry, Worker};
+use millstream_log::Log;
+use tokio::net::TcpListener;
+
+use crate::connection::{Connection, IfMissing};
+use crate::failure::{Failure, Outcome};
+use crate::output::{counted, note, print, printable};
+use crate::signals::Interrupt;
+
+const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A port alone is on loopback.
+pub(super) fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix(':').unwrap_or(text).parse::<u16>();
+    let found =
+        port.map_or_else(|_| text.to_socket_addrs(), |port| ("127.0.0.1", port).to_socket_addrs());
+    found.ok().and_then(|mut all| all.next()).ok_or("expected HOST:PORT, or a port")
+}
+
+fn read(files: &[PathBuf]) -> Outcome<Vec<Config>> {
+    Ok(files.iter().map(Config::from_file).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+pub(super) async fn run(
+    files: &[PathBuf],
+    stops_at_end: bool,
+    registry: Registry,
+    connection: &Connection,
+    interrupt: Interrupt,
+) -> Outcome {
+    let configs = read(files)?;
+    configs.iter().try_for_each(|config| registry.validate(config))?;
+    let work = async |log: &Log| {
+        let worker = Worker::new(log, registry);
+        let tasks = match stops_at_end {
+            true => worker.run_to_end(&configs, interrupt.clone()).await?,
+            false => {
+                note(format_args!(
+                    "Running {}. Ctrl-C stops",
+                    counted(configs.len() as u64, "connector")
+                ));
+                worker.run_until(&configs, interrupt.clone()).await?
+            }
+        };
+        let mut totals = BTreeMap::<_, (u64, u64)>::new();
+        for (name, task) in &tasks {
+            let total = totals.entry(name.as_str()).or_default();
+            *total = (total.0 + task.records, total.1 + task.dead_letters);
+        }
+        for config in &configs {
+            let (records, letters) = totals[config.name()];
+            let letters = if letters > 0 {
+                format!(", and {}", counted(letters, "dead letter"))
+            } else {
+                String::new()
+            };
+            note(format_args!(
+                "{} {}: {}{letters}",
+                config.kind(),
+                config.name(),
+                counted(records, "record")
+            ));
+        }
+        if stops_at_end && interrupt.peek().is_some() {
+            Err(Failure::interrupted())
+        } else {
+            Ok(())
+        }
+    };
+    connection.with_log(IfMissing::Create, &interrupt, work).await
+}
+
+pub(super) async fn check(files: &[PathBuf], registry: &Registry) -> Outcome {
+    let configs = read(files)?;
+    let outcomes =
+        join_all(configs.iter().map(|it| tokio::time::timeout(CHECK_TIMEOUT, registry.check(it))))
+            .await;
+    let mut failed = 0;
+    for (index, (config, outcome)) in configs.iter().zip(outcomes).enumerate() {
+        let name = format!("{} {}", config.kind(), config.name());
+        let line = match outcome {
+            _ if configs[..index].iter().any(|it| it.name() == config.name()) => {
+                Err(format!("{name}: another connector has this name"))
+            }
+            Ok(Ok(())) => Ok(format!("{name}: ok")),
+            Ok(Err(error)) => Err(error.to_string()),
+            Err(_) => Err(format!("{name}: no answer in {CHECK_TIMEOUT:?}")),
+        };
+        failed += usize::from(line.is_err());
+        print(format_args!("{}\n", printable(&line.unwrap_or_else(|problem| problem))))?;
+    }
+    match failed {
+        0 => Ok(()),
+        _ => Err(Failure::Failed(format!(
+            "{failed} of {} would fail",
+            counted(configs.len() as u64, "connector")
+        ))),
+    }
+}
+
+pub(super) async fn serve(
+    group: &str,
+    address: SocketAddr,
+    registry: Registry,
+    connection: &Connection,
+    interrupt: Interrupt,
+) -> Outcome {
+    let listener = TcpListener::bind(address).await.and_then(|it| Ok((it.local_addr()?, it)));
+    let (address, listener) = listener.map_err(|cause| {
+        Failure::Failed(format!("cannot listen on {address}: {cause}; choose another with --http"))
+    })?;
+    if !address.ip().is_loopback() {
+        tracing::warn!(
+            "whoever reaches {address} can read and write this machine's files as this user"
+        );
+    }
+    let work = async |log: &Log| {
+        let mut worker = Worker::new(log, registry);
+        if address.ip().is_unspecified() {
+            worker = worker.id(&format!(
+                "{}:{}",
+                rustix::system::uname().nodename().to_string_lossy(),
+                address.port()
+            ));
+        }
+        tracing::info!("serving the REST API at {address} for the group {group}");
+        Ok(worker.serve(group, listener, interrupt.clone()).await?)
+    };
+    connection.with_log(IfMissing::Create, &interrupt, work).await
+}

@@ -1,0 +1,83 @@
+//! The `millstream` command.
+//!
+//! This crate is internal to Millstream: depend on `millstream` instead.
+
+mod commands;
+mod connection;
+mod failure;
+mod output;
+mod placement;
+mod position;
+mod signals;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use clap::Parser;
+use millstream_connect::Registry;
+use millstream_connect_file::{FileSink, FileSource};
+use millstream_connect_http::{HttpSink, HttpSource};
+use millstream_connect_mirror::Mirror;
+use millstream_connect_mysql::MysqlSink;
+use millstream_connect_object_store::{ObjectStoreSink, ObjectStoreSource};
+use millstream_connect_postgres::PostgresSink;
+use tracing::level_filters::LevelFilter;
+
+use crate::commands::Command;
+use crate::failure::{Failure, Outcome};
+
+/// Stream processing with a Kafka-compatible log built in
+#[derive(Debug, Parser)]
+#[command(name = "millstream", version, max_term_width = 100)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// What to log: off, error, warn, info, debug or trace [default: info for servers, else warn]
+    #[arg(long, global = true, value_name = "LEVEL", env = "MILLSTREAM_LOG_LEVEL")]
+    #[arg(hide_short_help = true, display_order = 1000)]
+    log_level: Option<LevelFilter>,
+    /// Stop when standard input closes, as it does when the process that started this one ends
+    #[arg(long, global = true, hide = true)]
+    supervised: bool,
+}
+
+/// The connectors of the `millstream` command.
+pub fn built_in() -> Registry {
+    Registry::new()
+        .source::<FileSource>()
+        .sink::<FileSink>()
+        .source::<HttpSource>()
+        .sink::<HttpSink>()
+        .source::<Mirror>()
+        .sink::<MysqlSink>()
+        .source::<ObjectStoreSource>()
+        .sink::<ObjectStoreSink>()
+        .sink::<PostgresSink>()
+}
+
+/// Runs the `millstream` command with these connectors. It starts a runtime and a logger of its own.
+pub fn main(registry: Registry) -> ExitCode {
+    let Arguments { command, log_level, supervised } = Arguments::parse();
+    tracing_subscriber::fmt()
+        .with_max_level(log_level.unwrap_or(if command.is_server() {
+            LevelFilter::INFO
+        } else {
+            LevelFilter::WARN
+        }))
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    run(command, registry, supervised).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn run(command: Command, registry: Registry, is_supervised: bool) -> Outcome {
+    let runtime = tokio::runtime::Runtime::new()
+        .map_err(|error| Failure::Failed(format!("cannot start threads: {error}")))?;
+    let outcome =
+        runtime.block_on(async { command.run(registry, signals::interrupt(is_supervised)?).await });
+    // A thread may still be waiting for a pipe or a name server, and nothing needs its answer.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,215 @@
+//! Takes requests, and answers each once its records are durable.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_stream::try_stream;
+use axum::Router;
+use axum::body::{Body, to_bytes};
+use axum::extract::State;
+use axum::http::{HeaderMap, HeaderName, Method, StatusCode, Uri, header};
+use bytes::Bytes;
+use millstream_connect::kit::{check_topic_name, json, outage};
+use millstream_connect::{
+    Connector, Guarantee, Message, Settings, Size, SourceBatch, SourceConnector, SourceContext,
+    bad_setting,
+};
+use millstream_core::{Error, Source};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use subtle::ConstantTimeEq;
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+/// Requests that are being read or wait for the log take at most this much memory.
+const MAX_BYTES_IN_FLIGHT: usize = 256 << 20;
+const MAX_REQUESTS_IN_FLIGHT: usize = 1024;
+const MAX_REQUEST_LIMIT: Size = Size(16 << 20);
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The source `http`: a webhook.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct HttpSource {
+    /// The address to take requests at, such as `127.0.0.1:8090`.
+    #[schemars(with = "String")]
+    listen: SocketAddr,
+    /// The topic to write to.
+    topic: String,
+    /// The path that takes `POST` and `PUT`.
+    #[serde(default = "root")]
+    path: String,
+    /// What requests must carry as `Authorization: Bearer TOKEN`.
+    token: Option<String>,
+    /// The request header whose value is the key.
+    key_header: Option<String>,
+    /// Request headers to keep as the record's.
+    #[serde(default)]
+    keep_headers: Vec<String>,
+    /// The largest body, up to 16MiB.
+    #[serde(default = "default_max_request")]
+    max_request: Size,
+}
+
+fn root() -> String {
+    "/".into()
+}
+
+fn default_max_request() -> Size {
+    Size(1_000_000)
+}
+
+impl Connector for HttpSource {
+    const TYPE: &str = "http";
+    const GUARANTEE: Guarantee = Guarantee::AtLeastOnce;
+
+    fn settings() -> Settings {
+        Settings::from_json_schema(schemars::schema_for!(Self))
+    }
+
+    fn validate(&self) -> Result<(), Error> {
+        check_topic_name(&self.topic).map_err(|problem| bad_setting("topic", problem))?;
+        let names = self.keep_headers.iter().map(|name| ("keep_headers", name));
+        for (key, name) in names.chain(self.key_header.iter().map(|name| ("key_header", name))) {
+            HeaderName::try_from(name)
+                .map_err(|_| bad_setting(key, format_args!("{name:.60?} cannot name a header")))?;
+        }
+        if !self.path.starts_with('/') {
+            Err(bad_setting("path", "it begins with /"))
+        } else if self.token.as_deref() == Some("") {
+            Err(bad_setting("token", "it is empty"))
+        } else if !(Size(1)..=MAX_REQUEST_LIMIT).contains(&self.max_request) {
+            Err(bad_setting("max_request", format_args!("it takes up to {MAX_REQUEST_LIMIT}")))
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn check(&self) -> Result<(), Error> {
+        self.bind().await.map(drop)
+    }
+}
+
+impl HttpSource {
+    /// The port may still be held by the task before this one.
+    async fn bind(&self) -> Result<TcpListener, Error> {
+        TcpListener::bind(self.listen)
+            .await
+            .map_err(|cause| outage(format!("cannot listen on {}: {cause}", self.listen)))
+    }
+
+    fn messages(&self, headers: &HeaderMap, body: Bytes) -> Result<Vec<Message>, String> {
+        let media_type =
+            headers.get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok()?.split(';').next());
+        let values = match media_type.unwrap_or_default().trim().to_ascii_lowercase().as_str() {
+            "application/json" => json::check(&body).map(|_| vec![body.clone()])?,
+            "application/x-ndjson" | "application/jsonl" => {
+                let lines = body.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).zip(1..);
+                let checked = |(line, number)| {
+                    json::check(line)
+                        .map(|_| body.slice_ref(line))
+                        .map_err(|it| format!("line {number}: {it}"))
+                };
+                lines.filter(|(line, _)| !line.is_empty()).map(checked).collect::<Result<_, _>>()?
+            }
+            _ => vec![body],
+        };
+        let value_of = |name: &String| Some(Bytes::copy_from_slice(headers.get(name)?.as_bytes()));
+        let mut model = Message::new(&*self.topic, "");
+        model.key = self.key_header.as_ref().and_then(value_of);
+        let kept = self
+            .keep_headers
+            .iter()
+            .filter_map(|name| Some((name.clone().into(), Some(value_of(name)?))));
+        model.headers = kept.collect();
+        let message = |value| {
+            let mut message = model.clone();
+            message.value = Some(value);
+            message
+        };
+        Ok(values.into_iter().map(message).collect())
+    }
+}
+
+impl SourceConnector for HttpSource {
+    fn source(&self, context: SourceContext) -> Source<SourceBatch> {
+        if context.stops_at_end() {
+            return Source::empty();
+        }
+        let settings = self.clone();
+        let batches = try_stream! {
+            let (listener, stop) = (settings.bind().await?, CancellationToken::new());
+            let _stop_with_the_stream = stop.clone().drop_guard();
+            let room = MAX_REQUESTS_IN_FLIGHT.min(MAX_BYTES_IN_FLIGHT / settings.max_request.0);
+            let (sender, mut batches) = mpsc::channel(room);
+            let webhook = Arc::new(Webhook { settings, sender, room: Semaphore::new(room) });
+            let server = axum::serve(listener, Router::new().fallback(answer).with_state(webhook));
+            tokio::spawn(server.with_graceful_shutdown(stop.cancelled_owned()).into_future());
+            while let Some(batch) = batches.recv().await {
+                yield batch;
+            }
+        };
+        Source::try_from_stream::<Error>(batches)
+    }
+}
+
+struct Webhook {
+    settings: HttpSource,
+    sender: mpsc::Sender<SourceBatch>,
+    room: Semaphore,
+}
+
+async fn answer(
+    State(webhook): State<Arc<Webhook>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<StatusCode, (StatusCode, String)> {
+    let (settings, refusal) = (&webhook.settings, |code, why: &str| (code, format!("{why}\n")));
+    let token =
+        headers.get(header::AUTHORIZATION).and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
+    if settings
+        .token
+        .as_ref()
+        .is_some_and(|right| !bool::from(right.as_bytes().ct_eq(token.unwrap_or_default())))
+    {
+        return Err(refusal(StatusCode::UNAUTHORIZED, "the bearer token is missing or wrong"));
+    } else if uri.path() != settings.path {
+        return Err(refusal(StatusCode::NOT_FOUND, "there is no webhook at this path"));
+    } else if !matches!(method, Method::POST | Method::PUT) {
+        return Err(refusal(StatusCode::METHOD_NOT_ALLOWED, "use POST or PUT"));
+    }
+    let again =
+        |why: &str| refusal(StatusCode::SERVICE_UNAVAILABLE, &format!("{why}; send it again"));
+    let _room = webhook.room.try_acquire().map_err(|_| again("too many requests are waiting"))?;
+    let body = timeout(BODY_TIMEOUT, to_bytes(body, settings.max_request.0)).await;
+    let body = body.map_err(|_| refusal(StatusCode::REQUEST_TIMEOUT, "the body took over 30 s"))?;
+    let too_large = |_| {
+        refusal(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            &format!("the body is cut short, or over {}", settings.max_request),
+        )
+    };
+    let messages = settings
+        .messages(&headers, body.map_err(too_large)?)
+        .map_err(|it| refusal(StatusCode::BAD_REQUEST, &it))?;
+
+    let (committed, is_committed) = oneshot::channel();
+    let batch = SourceBatch::new(messages)
+        .from_place("a request")
+        .on_commit(move || _ = committed.send(()));
+    _ = webhook.sender.send(batch).await;
+    is_committed
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
+        .map_err(|_| again("the log has not confirmed it"))
+}
+
+impl std::fmt::Debug for HttpSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("HttpSource").field("listen", &self.listen).finish_non_exhaustive()
+    }
+}

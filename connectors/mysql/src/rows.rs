@@ -1,0 +1,122 @@
+//! Rows as the parameters of statements.
+
+use millstream_connect::kit::json::{Cell, Shape};
+use millstream_connect_sql::{Class, Column, Rows, Table, Write};
+use millstream_core::Error;
+use mysql_async::Value;
+
+use crate::connection::quoted;
+
+const MAX_PARAMETERS: usize = 20_000;
+const MAX_STATEMENT_BYTES: usize = 1 << 20;
+
+fn value_of(column: &Column, cell: Cell<'_>, is_change: bool) -> Result<Value, String> {
+    let Some(text) = column.text_of(cell, is_change)? else { return Ok(Value::NULL) };
+    Ok(match column.class {
+        Class::Integer if cell.shape() == Shape::Boolean => Value::Int((cell.0 == "true").into()),
+        // Compared as text, a large key would be rounded and match its neighbours.
+        Class::Integer => text
+            .parse()
+            .map(Value::Int)
+            .or_else(|_| text.parse().map(Value::UInt))
+            .map_err(|_| {
+            format!("{text:.40?} in the column {} is not a whole number of 64 bits", column.name)
+        })?,
+        Class::Bytes => Value::Bytes(column.bytes_of(&text)?),
+        // The session is in UTC, and the server takes no zone.
+        Class::Time
+            if text.len() > 19 && (text.ends_with('Z') || text[19..].contains(['+', '-'])) =>
+        {
+            let time: jiff::Timestamp = text
+                .parse()
+                .map_err(|_| format!("{text:.40?} in the column {} is not a time", column.name))?;
+            time.to_string().trim_end_matches('Z').into()
+        }
+        _ => Value::Bytes(text.into_owned().into_bytes()),
+    })
+}
+
+/// The statements for `rows`, with their parameters. Each takes a power of two of the rows, so
+/// that few different ones are prepared.
+pub(crate) fn statements(
+    table: &Table,
+    rows: &Rows<'_>,
+    max_row_bytes: usize,
+) -> Result<Vec<(String, Vec<Value>)>, Error> {
+    let (target, width) = (quoted(&table.name), rows.columns.len());
+    let names =
+        Vec::from_iter(rows.columns.iter().map(|&place| quoted(&table.columns[place].name)));
+    let is_key = |index: &usize| table.key.contains(&rows.columns[*index]);
+    let (keys, others): (Vec<_>, Vec<_>) = (0..width).partition(is_key);
+    let each = |indexes: &[usize], form: &dyn Fn(&str) -> String, between| {
+        Vec::from_iter(indexes.iter().map(|&it| form(&names[it]))).join(between)
+    };
+    let same_key = each(&keys, &|name| format!("{name} = ?"), " AND ");
+    let (insert, row) =
+        (format!("INSERT INTO {target} ({})", names.join(", ")), vec!["?"; width].join(", "));
+    let mut statements = Vec::new();
+    let mut next = 0;
+    while next < rows.messages.len() {
+        let (mut values, mut bytes, mut count) = (Vec::new(), 0, 0usize);
+        let most =
+            if rows.write == Write::Patch { 1 } else { (MAX_PARAMETERS / width.max(1)).max(1) };
+        while next + count < rows.messages.len() && count < most && bytes < MAX_STATEMENT_BYTES {
+            let (cells, message) =
+                (&rows.cells[(next + count) * width..][..width], rows.messages[next + count]);
+            let row_bytes: usize = cells.iter().map(|cell| cell.0.len()).sum();
+            if row_bytes > max_row_bytes {
+                return Err(message.reject("it is too large for the server's `max_allowed_packet`"));
+            }
+            for (&cell, &place) in cells.iter().zip(&rows.columns) {
+                values.push(
+                    value_of(&table.columns[place], cell, rows.is_change)
+                        .map_err(|it| message.reject(it))?,
+                );
+            }
+            (bytes, count) = (bytes + row_bytes, count + 1);
+        }
+        let count = 1 << count.ilog2();
+        values.truncate(count * width);
+        next += count;
+
+        let all = vec![format!("({row})"); count].join(", ");
+        let picked =
+            |indexes: &[usize]| Vec::from_iter(indexes.iter().map(|&it| values[it].clone()));
+        match rows.write {
+            Write::Delete => statements.push((
+                format!(
+                    "DELETE FROM {target} WHERE {}",
+                    vec![format!("({same_key})"); count].join(" OR ")
+                ),
+                values,
+            )),
+            // An upsert would fail on a required column that it lacks, before it found the conflict.
+            Write::Patch => {
+                let changed = if others.is_empty() { &keys } else { &others };
+                let changes = each(changed, &|name| format!("{name} = ?"), ", ");
+                statements.push((
+                    format!("UPDATE {target} SET {changes} WHERE {same_key}"),
+                    [picked(changed), picked(&keys)].concat(),
+                ));
+                let absent = format!("NOT EXISTS (SELECT 1 FROM {target} WHERE {same_key})");
+                statements.push((
+                    format!("{insert} SELECT {row} FROM DUAL WHERE {absent}"),
+                    [values.clone(), picked(&keys)].concat(),
+                ));
+            }
+            Write::Upsert => {
+                // A conflict in another unique index would overwrite some other row. Setting the
+                // key to null in that case makes it an error.
+                let is_same = each(&keys, &|name| format!("{name} = VALUES({name})"), " AND ");
+                let guard = format!("{0} = IF({is_same}, {0}, NULL)", names[keys[0]]);
+                let changes = each(&others, &|name| format!(", {name} = VALUES({name})"), "");
+                statements.push((
+                    format!("{insert} VALUES {all} ON DUPLICATE KEY UPDATE {guard}{changes}"),
+                    values,
+                ));
+            }
+            _ => statements.push((format!("{insert} VALUES {all}"), values)),
+        }
+    }
+    Ok(statements)
+}

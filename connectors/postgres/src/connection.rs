@@ -1,0 +1,108 @@
+//! Connecting, quoting, and what the server's errors mean.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millstream_connect::{Premature, bad_setting};
+use millstream_core::{Error, ErrorKind, Rejected};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+use tokio_postgres::config::SslMode;
+use tokio_postgres::{Client, Config, NoTls};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_util::task::AbortOnDropHandle;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const KEEPALIVE: Duration = Duration::from_secs(15);
+
+pub(crate) struct Connection {
+    pub(crate) client: Client,
+    _socket: AbortOnDropHandle<()>,
+}
+
+pub(crate) fn parse_url(url: &str) -> Result<Config, Error> {
+    // Its `require` checks the certificate too.
+    let url = url.replace("sslmode=verify-full", "sslmode=require");
+    let advice = "it takes postgres://USER:PASSWORD@HOST:PORT/DATABASE";
+    let unfit = |cause| {
+        bad_setting("url", format_args!("{:#}; {advice}", Error::new(ErrorKind::Invalid, cause)))
+    };
+    let mut config: Config = url.parse().map_err(unfit)?;
+    if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
+        return Err(bad_setting("url", advice));
+    }
+    config
+        .application_name("millstream")
+        .connect_timeout(CONNECT_TIMEOUT)
+        .keepalives_idle(KEEPALIVE);
+    config.tcp_user_timeout(4 * KEEPALIVE);
+    Ok(config)
+}
+
+pub(crate) async fn connect(url: &str, ca_file: Option<&Path>) -> Result<Connection, Error> {
+    let mut config = parse_url(url)?;
+    let (client, socket) = if config.get_ssl_mode() == SslMode::Require || ca_file.is_some() {
+        let tls = MakeRustlsConnect::new(tls_config(ca_file)?);
+        let (client, socket) =
+            config.ssl_mode(SslMode::Require).connect(tls).await.map_err(failure)?;
+        (client, tokio::spawn(async { _ = socket.await }))
+    } else {
+        let (client, socket) = config.connect(NoTls).await.map_err(failure)?;
+        (client, tokio::spawn(async { _ = socket.await }))
+    };
+    Ok(Connection { client, _socket: AbortOnDropHandle::new(socket) })
+}
+
+fn tls_config(ca_file: Option<&Path>) -> Result<ClientConfig, Error> {
+    let certificates = match ca_file {
+        Some(path) => CertificateDer::pem_file_iter(path)
+            .and_then(Iterator::collect)
+            .map_err(|it| bad_setting("ca_file", it))?,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    let builder =
+        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let builder = builder.with_safe_default_protocol_versions().expect("the provider has them");
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
+pub(crate) fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// Tells outages from records that will never fit, and both from settings that are wrong.
+pub(crate) fn failure(error: tokio_postgres::Error) -> Error {
+    let Some(refusal) = error.as_db_error() else {
+        let is_lost = error.is_closed()
+            || std::error::Error::source(&error).is_some_and(|it| {
+                it.downcast_ref::<std::io::Error>()
+                    .is_some_and(|it| it.kind() != std::io::ErrorKind::InvalidData)
+            });
+        return Error::new(
+            if is_lost { ErrorKind::Unavailable } else { ErrorKind::Invalid },
+            error,
+        );
+    };
+    let message = [Some(refusal.message()), refusal.detail()]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(": ");
+    let (message, code) = (format!("{message:.600}"), refusal.code().code());
+    match (code, &code[..2]) {
+        ("23503", _) => Premature::error(message),
+        ("54000" | "54011" | "P0001", _) | (_, "21" | "22" | "23" | "44") => {
+            Error::new(ErrorKind::Failed, Rejected::new(message))
+        }
+        // Among them a standby, and a table that was changed meanwhile.
+        ("25006" | "25P03" | "42P01" | "42703" | "42701" | "42P07", _)
+        | (_, "08" | "40" | "53" | "55" | "57" | "58") => {
+            Error::new(ErrorKind::Unavailable, message)
+        }
+        _ => Error::new(ErrorKind::Invalid, message),
+    }
+}

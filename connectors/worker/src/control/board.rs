@@ -1,0 +1,160 @@
+//! The topic where connectors' configs and status are kept. `docs/formats/connectors.md` has it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use millstream_client::{
+    Client, FetcherConfig, NewTopic, OffsetSpec, Producer, ProducerConfig, ProducerRecord,
+};
+use millstream_control::topics;
+use millstream_core::{Error, ErrorKind};
+use millstream_log::host::from_client;
+use millstream_protocol::{Offset, PartitionId, TopicPartition};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Entry;
+
+pub(crate) const TOPIC: &str = "millstream-connectors";
+const VERSION: u32 = 1;
+
+/// Only closed segments are compacted, and every start reads the whole topic.
+const SEGMENT_BYTES: usize = 2 << 20;
+const RETRY_DELAY: Duration = Duration::from_millis(500);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    value: T,
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(&Versioned { version: VERSION, value }).expect("it is plain data")
+}
+
+pub(crate) fn decode<'a, T: Deserialize<'a>>(what: &str, bytes: &'a [u8]) -> Result<T, Error> {
+    let unfit = |problem: String| Error::new(ErrorKind::Codec, format!("{what} {problem}"));
+    let damaged = |cause| unfit(format!("does not decode: {cause}"));
+    let Versioned::<&serde_json::value::RawValue> { version, value } =
+        serde_json::from_slice(bytes).map_err(damaged)?;
+    match version {
+        VERSION => serde_json::from_str(value.get()).map_err(damaged),
+        _ => Err(unfit(format!("has format version {version}, which needs a newer Millstream"))),
+    }
+}
+
+#[derive(Default)]
+struct View {
+    records: BTreeMap<String, Bytes>,
+    next_offset: Offset,
+}
+
+/// The latest record under each key, kept up to date.
+#[derive(Clone)]
+pub(crate) struct Board {
+    client: Client,
+    producer: Producer,
+    view: watch::Receiver<View>,
+    _follower: Arc<AbortOnDropHandle<()>>,
+}
+
+fn partition() -> TopicPartition {
+    TopicPartition::new(TOPIC, PartitionId(0))
+}
+
+impl Board {
+    pub(crate) async fn open(client: &Client) -> Result<Self, Error> {
+        let topic = NewTopic::new(TOPIC).partitions(1).config("cleanup.policy", "compact");
+        let topic = topic.config("segment.bytes", SEGMENT_BYTES.to_string());
+        client.ensure_topic(topic).await.map_err(from_client)?;
+        let producer = client.producer(ProducerConfig::default()).await.map_err(from_client)?;
+        let (sender, view) = watch::channel(View::default());
+        let follower = AbortOnDropHandle::new(tokio::spawn(follow(client.clone(), sender)));
+        let board = Self { client: client.clone(), producer, view, _follower: Arc::new(follower) };
+        board.catch_up().await.map(|()| board)
+    }
+
+    /// Waits until it shows all that has been posted so far.
+    pub(crate) async fn catch_up(&self) -> Result<(), Error> {
+        let end =
+            topics::offsets(&self.client, &[partition()], OffsetSpec::Latest).await?[&partition()];
+        self.reach(end).await
+    }
+
+    async fn reach(&self, offset: Offset) -> Result<(), Error> {
+        let mut view = self.view.clone();
+        let reached =
+            timeout(CATCH_UP_TIMEOUT, view.wait_for(|view| view.next_offset >= offset)).await;
+        reached
+            .map(drop)
+            .map_err(|_| Error::new(ErrorKind::TimedOut, format!("cannot read {TOPIC}")))
+    }
+
+    pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Error> {
+        self.view.borrow().records.get(key).map(|bytes| decode(key, bytes)).transpose()
+    }
+
+    /// What follows `prefix` in each key that has it.
+    pub(crate) fn names(&self, prefix: &str) -> Vec<String> {
+        let view = self.view.borrow();
+        let keys =
+            view.records.range(prefix.to_owned()..).map_while(|(key, _)| key.strip_prefix(prefix));
+        keys.map(str::to_owned).collect()
+    }
+
+    pub(crate) fn connector(&self, name: &str) -> Result<Option<Entry>, Error> {
+        self.get(&format!("connector/{name}"))
+    }
+
+    /// Those that this version can read.
+    pub(crate) fn connectors(&self) -> Vec<Entry> {
+        let names = self.names("connector/");
+        names.iter().filter_map(|name| self.connector(name).ok().flatten()).collect()
+    }
+
+    pub(crate) async fn post(&self, key: &str, value: &impl Serialize) -> Result<(), Error> {
+        self.write(key, Some(&encode(value))).await
+    }
+
+    pub(crate) async fn remove(&self, key: &str) -> Result<(), Error> {
+        self.write(key, None).await
+    }
+
+    async fn write(&self, key: &str, value: Option<&[u8]>) -> Result<(), Error> {
+        let record = ProducerRecord::to(TOPIC).partition(PartitionId(0)).key(key);
+        let record = value.map_or(record, |value| record.value(value));
+        let written = async { self.producer.send(record).await?.await }.await;
+        self.reach(written.inspect_err(|_| self.producer.resume()).map_err(from_client)? + 1).await
+    }
+}
+
+async fn follow(client: Client, view: watch::Sender<View>) {
+    let fetcher = client.fetcher(FetcherConfig::default());
+    let mut reader = fetcher.read(partition(), Offset(0));
+    loop {
+        match reader.next().await {
+            Ok(fetched) => view.send_modify(|view| {
+                for record in fetched.records().flatten() {
+                    let key = String::from_utf8_lossy(&record.key.unwrap_or_default()).into_owned();
+                    match record.value {
+                        // A copy, or each would keep its whole fetch in memory.
+                        Some(value) => view.records.insert(key, Bytes::copy_from_slice(&value)),
+                        None => view.records.remove(&key),
+                    };
+                }
+                view.next_offset = fetched.next_offset;
+            }),
+            Err(error) => match error.available_offsets().filter(|it| it.start > reader.position())
+            {
+                Some(available) => reader = fetcher.read(partition(), available.start),
+                None => sleep(RETRY_DELAY).await,
+            },
+        }
+    }
+}

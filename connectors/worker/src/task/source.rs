@@ -1,0 +1,178 @@
+//! Writes a source's batches to the log, each in one transaction with its positions.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use futures::future::OptionFuture;
+use millstream_core::{Error, Sink};
+use millstream_log::{Log, Timestamp};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+
+use super::output::Output;
+use super::{Task, dead_letter};
+use crate::control::positions;
+use crate::registry::AnySource;
+use crate::{Message, SourceBatch, SourceContext};
+
+const READ_AHEAD_BATCHES: usize = 4;
+
+/// What the open transaction holds besides its messages.
+#[derive(Default)]
+struct Uncommitted {
+    due: Option<Instant>,
+    positions: BTreeMap<String, Option<Bytes>>,
+    on_commit: Vec<Box<dyn FnOnce() + Send>>,
+    records: u64,
+    dead_letters: u64,
+}
+
+pub(super) async fn run(task: &Task, connector: &dyn AnySource) -> Result<(), Error> {
+    let destination = match connector.destination() {
+        Some(location) => Log::options().open(location).await?,
+        None => task.log.clone(),
+    };
+    let output = Output::open(task, destination.client()).await?;
+    let context = SourceContext {
+        name: task.name().into(),
+        task: task.number,
+        tasks: task.connector.tasks,
+        stops_at_end: task.ending.is_some(),
+        positions: positions::read(destination.client(), task.name()).await?,
+        logs: Some((task.log.clone(), destination.clone())),
+        reporter: task.reporter.clone(),
+    };
+    positions::create_topic(destination.client(), task.name()).await?;
+    task.reporter.0.lock().failure.take_if(|(_, is_outage)| *is_outage);
+
+    let (sender, batches) = mpsc::channel(READ_AHEAD_BATCHES);
+    let reading = connector.source(context).run_with(Sink::from_sender(sender));
+    let mut writer = Writer { task, output, open: Uncommitted::default() };
+    match writer.write_all(batches).await {
+        Ok(()) if task.stop.is_cancelled() => Ok(()),
+        Ok(()) => reading.await,
+        Err(error) => {
+            // Left open, it would hold readers up until it timed out.
+            _ = writer.output.producer.abort().await;
+            Err(error)
+        }
+    }
+}
+
+struct Writer<'a> {
+    task: &'a Task,
+    output: Output<'a>,
+    open: Uncommitted,
+}
+
+impl Writer<'_> {
+    async fn write_all(&mut self, mut batches: mpsc::Receiver<SourceBatch>) -> Result<(), Error> {
+        loop {
+            if self.open.due.is_some_and(|due| due <= Instant::now())
+                || (!self.open.on_commit.is_empty() && batches.is_empty())
+            {
+                self.commit().await?;
+            }
+            let batch = tokio::select! {
+                biased;
+                () = self.task.stop.cancelled() => None,
+                batch = batches.recv() => batch,
+                Some(()) = OptionFuture::from(self.open.due.map(sleep_until)) => continue,
+            };
+            let Some(mut batch) = batch else { return self.commit().await };
+            match self.prepare(&mut batch).await {
+                Ok((placed, letters)) => self.add(batch, placed, letters).await?,
+                Err(error) => return self.commit().await.and(Err(error)),
+            }
+        }
+    }
+
+    /// Transforms and checks a batch without writing any of it. Gives each message's target, and
+    /// the dead letters.
+    async fn prepare(
+        &mut self,
+        batch: &mut SourceBatch,
+    ) -> Result<(Vec<usize>, Vec<Message>), Error> {
+        let connector = &self.task.connector;
+        let mut letters = Vec::new();
+        for (original, error) in batch.rejected.drain(..) {
+            letters.push(dead_letter::of(connector, original, error)?);
+        }
+        let (mut placed, mut outputs) = (Vec::with_capacity(batch.messages.len()), Vec::new());
+        let (is_plain, mut failed) = (connector.transforms.is_empty(), Vec::new());
+        for (index, original) in batch.messages.iter().enumerate() {
+            let (start, placed_before) = (outputs.len(), placed.len());
+            let mut checked =
+                if is_plain { Ok(()) } else { connector.transforms.apply(original, &mut outputs) };
+            for message in if is_plain { std::slice::from_ref(original) } else { &outputs[start..] }
+            {
+                let place = match self.output.known(message) {
+                    Some(place) => place,
+                    None => self.output.look_up(message).await?,
+                };
+                checked = checked
+                    .and(self.output.check_size(place, message).map_err(|it| original.reject(it)));
+                placed.push(place);
+            }
+            if let Err(error) = checked {
+                outputs.truncate(start);
+                placed.truncate(placed_before);
+                failed.push(index);
+                let error = match &batch.place {
+                    Some(place) => {
+                        crate::invalid(format!("record {} of {place}: {error:#}", index + 1))
+                    }
+                    None => error,
+                };
+                letters.push(dead_letter::of(connector, original.clone(), error)?);
+            }
+        }
+        if is_plain {
+            failed.into_iter().rev().for_each(|index| drop(batch.messages.remove(index)));
+        } else {
+            batch.messages = outputs;
+        }
+        Ok((placed, letters))
+    }
+
+    async fn add(
+        &mut self,
+        batch: SourceBatch,
+        placed: Vec<usize>,
+        letters: Vec<Message>,
+    ) -> Result<(), Error> {
+        let Self { output, open, task } = self;
+        open.due.get_or_insert_with(|| Instant::now() + task.commit_interval);
+        output.now = Timestamp::now().as_millis();
+        output.begin()?;
+        batch
+            .messages
+            .iter()
+            .zip(placed)
+            .try_for_each(|(message, place)| output.push(place, message))?;
+        for letter in &letters {
+            output.add(letter).await?;
+        }
+        for (name, position) in batch.positions {
+            open.positions.insert(name, position?);
+        }
+        open.records += batch.messages.len() as u64;
+        open.dead_letters += letters.len() as u64;
+        open.on_commit.extend(batch.on_commit);
+        output.make_room().await
+    }
+
+    async fn commit(&mut self) -> Result<(), Error> {
+        let Uncommitted { positions, on_commit, records, dead_letters, .. } =
+            std::mem::take(&mut self.open);
+        for (name, position) in positions {
+            self.output.add(&positions::message(self.task.name(), name, position)).await?;
+        }
+        self.output.commit().await?;
+        if records + dead_letters > 0 {
+            self.task.reporter.committed(records, dead_letters);
+        }
+        on_commit.into_iter().for_each(|then| then());
+        Ok(())
+    }
+}

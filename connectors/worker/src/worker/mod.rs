@@ -1,0 +1,211 @@
+//! Runs connectors: those of a file, or its share of a group's.
+
+mod assignor;
+mod crew;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
+
+use millstream_client::{GroupConfig, GroupEvent, GroupMember};
+use millstream_core::{Error, ErrorKind};
+use millstream_log::Log;
+use millstream_protocol::TopicPartition;
+use tokio::net::TcpListener;
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::assignor::{TaskAssignor, tasks_of};
+use self::crew::{Crew, LOOK_INTERVAL};
+use crate::control::{BOARD_TOPIC, Entry, Target};
+use crate::kit::check_topic_name;
+use crate::{Config, Connectors, Plugin, Registry, TaskStatus, bad_setting, invalid, rest};
+
+/// Runs connectors on a log.
+///
+/// Dropping any of its futures stops the tasks as a crash would, which is safe.
+#[derive(Clone, Debug)]
+pub struct Worker {
+    log: Log,
+    registry: Registry,
+    id: Option<String>,
+}
+
+impl Worker {
+    /// One that can run the connectors of `registry`.
+    pub fn new(log: &Log, registry: Registry) -> Self {
+        Self { log: log.clone(), registry, id: None }
+    }
+
+    /// Names it in the status of its tasks. The default is its address, or its process id.
+    #[must_use]
+    pub fn id(self, id: &str) -> Self {
+        Self { id: Some(id.into()), ..self }
+    }
+
+    /// Runs `configs` until `shutdown` resolves or all are done, and gives what each task did.
+    ///
+    /// Outages are waited out. Any other failure stops them all, and so does another process that
+    /// runs one of the same names.
+    pub async fn run_until(
+        &self,
+        configs: &[Config],
+        shutdown: impl Future,
+    ) -> Result<Vec<(String, TaskStatus)>, Error> {
+        self.run(configs, false, shutdown).await
+    }
+
+    /// Like [`run_until`](Self::run_until), but also stops once each source has caught up with
+    /// what existed at its start, and each sink with what its topics held after that.
+    pub async fn run_to_end(
+        &self,
+        configs: &[Config],
+        shutdown: impl Future,
+    ) -> Result<Vec<(String, TaskStatus)>, Error> {
+        self.run(configs, true, shutdown).await
+    }
+
+    async fn run(
+        &self,
+        configs: &[Config],
+        stops_at_end: bool,
+        shutdown: impl Future,
+    ) -> Result<Vec<(String, TaskStatus)>, Error> {
+        let mut prepared = BTreeMap::new();
+        for config in configs {
+            if prepared.insert(config.name(), self.registry.prepare(config)?).is_some() {
+                return Err(config.locate(bad_setting("name", "another connector has it too")));
+            }
+        }
+        let (connectors, mut entries) = (Connectors::create(&self.log).await?, Vec::new());
+        for connector in prepared.values() {
+            entries.push(connectors.put(connector, None, Some(Target::Running)).await?);
+        }
+        let id = self.id.clone().unwrap_or_else(|| format!("process {}", std::process::id()));
+        let (board, mut crew) = (connectors.board.clone(), Crew::new(connectors, id, stops_at_end));
+        let (mut shutdown, mut looks) = (pin!(shutdown), interval(LOOK_INTERVAL));
+        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let outcome = loop {
+            let is_replaced = |entry: &&Entry| {
+                board
+                    .connector(entry.config.name())
+                    .is_ok_and(|it| it.is_none_or(|it| it.revision != entry.revision))
+            };
+            if let Some(Entry { config, .. }) = entries.iter().find(is_replaced) {
+                crew.abandon_all();
+                let problem =
+                    format!("another process has taken over, changed or deleted {}", config.name());
+                break Err(Error::new(ErrorKind::Fenced, problem));
+            }
+            let tasks = entries
+                .iter()
+                .flat_map(|it| (0..it.tasks).map(move |task| ((it.config.name.clone(), task), it)));
+            crew.run_only(tasks.collect(), |entry| Ok(prepared[entry.config.name()].clone())).await;
+            if crew.is_done() {
+                break Ok(());
+            }
+            tokio::select! {
+                _ = &mut shutdown => break Ok(()),
+                ended = crew.next_end() => if ended.is_err() { break ended },
+                _ = looks.tick() => crew.report().await,
+            }
+        };
+        let done = crew.dismiss_all().await;
+        outcome.map(|()| done)
+    }
+
+    /// Shares the connectors of `group` with its other workers, and serves Kafka Connect's REST API
+    /// on `listener`, until `shutdown` resolves. The API has no authentication.
+    pub async fn serve(
+        &self,
+        group: &str,
+        listener: TcpListener,
+        shutdown: impl Future,
+    ) -> Result<(), Error> {
+        check_topic_name(group)
+            .map_err(|_| invalid("a group's name is ASCII letters, digits, `.`, `_` and `-`"))?;
+        let (connectors, address) = (Connectors::create(&self.log).await?, listener.local_addr()?);
+        let id = self.id.clone().unwrap_or_else(|| address.to_string());
+        let routes = rest::routes(
+            connectors.clone(),
+            self.registry.clone(),
+            group,
+            &id,
+            address.ip().is_loopback(),
+        );
+        let _api =
+            AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, routes).into_future()));
+
+        let (mut crew, mut shutdown) = (Crew::new(connectors, id, false), pin!(shutdown));
+        loop {
+            let (board, classes) =
+                (crew.connectors.board.clone(), self.registry.plugins().iter().map(Plugin::class));
+            let assignor = TaskAssignor { board, group: group.into(), classes: classes.collect() };
+            let mut member = self
+                .log
+                .client()
+                .join_group(GroupConfig::new(group, [BOARD_TOPIC]).assignor(assignor));
+            match self.take_part(group, &mut member, &mut crew, &mut shutdown).await {
+                Ok(()) => {
+                    crew.dismiss_all().await;
+                    _ = timeout(8 * LOOK_INTERVAL, member.leave()).await;
+                    return Ok(());
+                }
+                Err(error) => {
+                    crew.abandon_all();
+                    let error = millstream_log::host::from_client(error);
+                    if error.kind() == ErrorKind::Invalid {
+                        return Err(error);
+                    }
+                    tracing::warn!("the worker joins group {group} again: {error:#}");
+                    sleep(LOOK_INTERVAL).await;
+                }
+            }
+        }
+    }
+
+    async fn take_part(
+        &self,
+        group: &str,
+        member: &mut GroupMember,
+        crew: &mut Crew,
+        shutdown: &mut (impl Future + Unpin),
+    ) -> millstream_client::Result<()> {
+        let board = crew.connectors.board.clone();
+        let (mut owned, mut known) = (BTreeSet::<TopicPartition>::new(), tasks_of(&board, group));
+        let mut looks = interval(LOOK_INTERVAL);
+        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let mut handover = None;
+            tokio::select! {
+                _ = &mut *shutdown => return Ok(()),
+                event = member.next_event() => match event? {
+                    GroupEvent::Assigned(assignment) => owned = assignment.partitions,
+                    GroupEvent::Revoked(revoked) => handover = Some(revoked),
+                    GroupEvent::Lost(lost) => {
+                        crew.abandon_all();
+                        handover = Some(lost);
+                    }
+                    _ => {}
+                },
+                _ = crew.next_end() => {}
+                _ = looks.tick() => crew.report().await,
+            }
+            owned.retain(|task| handover.as_ref().is_none_or(|it| !it.partitions().contains(task)));
+            let mut entries = board.connectors();
+            entries.retain(|entry| entry.group.as_deref() == Some(group));
+            let wanted = owned.iter().filter_map(|TopicPartition { topic, partition }| {
+                let entry = entries
+                    .iter()
+                    .find(|it| *it.config.name == **topic && partition.0 < it.running_tasks())?;
+                Some(((topic.to_string(), partition.0), entry))
+            });
+            crew.run_only(wanted.collect(), |entry| self.registry.prepare(&entry.config)).await;
+            drop(handover);
+            // Every worker asks, so the leader's own view has the change by its turn at the latest.
+            let tasks = tasks_of(&board, group);
+            if std::mem::replace(&mut known, tasks) != known {
+                member.handle().request_rebalance();
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Connectors, and the workers that run them. `docs/connectors.md` is the manual.
+//!
+//! A connector is a struct of settings that gives an ordinary [`Source`](crate::Source) or
+//! [`Sink`](crate::Sink). A [`Worker`] adds config, offsets, retries, dead letters and status.
+//!
+//! ```
+//! use millstream::connect::*;
+//! use millstream::{Error, Log, Source};
+//!
+//! #[derive(serde::Deserialize)]
+//! struct Counter {
+//!     up_to: u32,
+//! }
+//!
+//! impl Connector for Counter {
+//!     const TYPE: &str = "counter";
+//!     const GUARANTEE: Guarantee = Guarantee::ExactlyOnce;
+//! }
+//!
+//! impl SourceConnector for Counter {
+//!     fn source(&self, context: SourceContext) -> Source<SourceBatch> {
+//!         let last = context.position("last").ok().flatten().unwrap_or(0);
+//!         Source::from_iter(last + 1..=self.up_to)
+//!             .map(|n| SourceBatch::new([Message::new("numbers", n.to_string())]).position("last", &n))
+//!     }
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Error> {
+//! let worker = Worker::new(&Log::in_memory().await?, Registry::new().source::<Counter>());
+//! for (up_to, new_records) in [(3, 3), (5, 2)] {
+//!     let config = Config::new(Kind::Source, "counting", "counter").set("up_to", up_to);
+//!     let tasks = worker.run_to_end(&[config], std::future::pending::<()>()).await?;
+//!     assert_eq!(tasks[0].1.records, new_records);
+//! }
+//! # Ok(()) }
+//! ```
+
+#[cfg(feature = "cli")]
+pub use millstream_cli::{built_in, main};
+pub use millstream_connect::{
+    Batching, Claim, Config, Connector, ConnectorStatus, Connectors, DeadLetter, Guarantee, Kind,
+    Mark, Message, Period, Plugin, Premature, Registry, Reporter, Setting, Settings, SinkBatch,
+    SinkConnector, SinkContext, SinkPart, SinkTask, Size, SourceBatch, SourceConnector,
+    SourceContext, State, StoredOffset, TaskStatus, Worker, bad_setting, conformance, sink, source,
+};
+#[cfg(feature = "connect-file")]
+pub use millstream_connect_file::{FileSink, FileSource};
+#[cfg(feature = "connect-http")]
+pub use millstream_connect_http::{HttpSink, HttpSource};
+#[cfg(feature = "connect-mirror")]
+pub use millstream_connect_mirror::Mirror;
+#[cfg(feature = "connect-mysql")]
+pub use millstream_connect_mysql::MysqlSink;
+#[cfg(feature = "connect-object-store")]
+pub use millstream_connect_object_store::{ObjectStoreSink, ObjectStoreSource};
+#[cfg(feature = "connect-postgres")]
+pub use millstream_connect_postgres::PostgresSink;

@@ -1,0 +1,99 @@
+//! The conformance suite on the connectors that need no server, and on ones that break their word.
+
+use std::sync::Mutex;
+
+use millstream::connect::*;
+use millstream::{Error, Sink, Source};
+
+use crate::harness::{Job, assert_says, ids_of, numbered};
+use crate::programs::{example, run};
+
+#[tokio::test]
+async fn the_file_source_conforms() {
+    let job = Job::new();
+    let padded =
+        |line: &String| line.replace('}', &format!(r#","pad":"{}"}}"#, "x".repeat(2000))) + "\n";
+    job.write("in/a.jsonl", String::from_iter(numbered(0..400).iter().map(padded)));
+    job.write("in/b.csv", format!("Title\nid;text\n{}", "1;\"a\nb\"\n".repeat(50)));
+    let config = Config::new(Kind::Source, "s", "file")
+        .set("topic", "t")
+        .set("path", job.path("in").display());
+    assert_eq!(conformance::source(&built_in(), &config, 1).await.unwrap().len(), 450);
+}
+
+#[tokio::test]
+async fn the_file_sink_conforms() {
+    let job = Job::new();
+    let config = Config::new(Kind::Sink, "k", "file")
+        .set("path", job.path("out").display())
+        .set("rotate_size", "2KB");
+    conformance::sink(&built_in(), &config, 1, async || ids_of(job.lines_in("out"))).await.unwrap();
+}
+
+/// It claims to be exactly once, and keeps no position and no mark.
+#[derive(serde::Deserialize)]
+struct Forgetful;
+
+static WRITTEN: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+impl Connector for Forgetful {
+    const TYPE: &str = "forgetful";
+    const GUARANTEE: Guarantee = Guarantee::ExactlyOnce;
+}
+
+impl SourceConnector for Forgetful {
+    fn source(&self, _: SourceContext) -> Source<SourceBatch> {
+        Source::from_iter(["a", "b"]).map(|value| SourceBatch::new([Message::new("t", value)]))
+    }
+}
+
+impl SinkConnector for Forgetful {
+    async fn open(&self, _: SinkContext) -> Result<impl SinkTask, Error> {
+        Ok(Sink::for_each(|it: Message| {
+            WRITTEN.lock().unwrap().push(String::from_utf8(it.value.unwrap().into()).unwrap())
+        }))
+    }
+}
+
+#[tokio::test]
+async fn a_connector_that_repeats_records_does_not_conform() {
+    let (registry, config) = (Registry::new().source::<Forgetful>().sink::<Forgetful>(), |kind| {
+        Config::new(kind, "f", "forgetful")
+    });
+    let error = conformance::source(&registry, &config(Kind::Source), 1).await.unwrap_err();
+    assert_says(&error.to_string(), "times, not 1");
+    let error = conformance::sink(&registry, &config(Kind::Sink), 1, async || {
+        ids_of(&*WRITTEN.lock().unwrap())
+    })
+    .await;
+    assert_says(&error.unwrap_err().to_string(), "times, not 1");
+}
+
+#[tokio::test]
+async fn connectors_are_the_ends_of_a_pipeline_too() {
+    let (job, registry) = (Job::new(), built_in());
+    job.write("a.jsonl", numbered(0..5).join("\n"));
+    let from = Config::new(Kind::Source, "s", "file")
+        .set("topic", "t")
+        .set("path", job.path("a.jsonl").display());
+    let to = Config::new(Kind::Sink, "k", "file")
+        .set("path", job.path("out").display())
+        .set("transform.jq", "select(.id > 2)");
+    for _ in 0..2 {
+        source(&registry, &from).unwrap().run_with(sink(&registry, &to).unwrap()).await.unwrap();
+    }
+    assert_eq!(ids_of(job.lines_in("out")), [3, 3, 4, 4]);
+}
+
+#[test]
+fn the_example_is_a_worker_with_connectors_of_its_own() {
+    let (job, config) = (Job::new(), include_str!("../../examples/custom-connector/primes.toml"));
+    for (below, printed) in
+        [("6", "prime: 2\nprime: 3\nprime: 5\n"), ("12", "prime: 7\nprime: 11\n")]
+    {
+        job.write("c.toml", config.replace("30", below));
+        let mut worker = example("custom-connector");
+        worker.args(["connect", "run", "c.toml", "--until", "end"]).current_dir(job.path(""));
+        assert_eq!(run(&mut worker, 0).stdout, printed);
+    }
+}

@@ -1,0 +1,18 @@
+//! The connectors and their workers, mostly as the real command against real servers.
+
+mod config;
+mod conformance;
+mod csv;
+mod edits;
+mod file_sink;
+mod file_source;
+mod harness;
+mod http;
+mod mirror;
+mod object_store;
+#[path = "../examples/programs.rs"]
+mod programs;
+mod rest;
+mod servers;
+mod sql;
+mod workers;
