@@ -24,10 +24,11 @@ fn each_target_gets_every_edit_once_however_the_worker_is_killed() {
         for attempt in 1.. {
             let mut worker = job.spawn("connect run c.toml --until end");
             std::thread::sleep(Duration::from_millis(random.u64(..200 * attempt)));
-            match worker.0.try_wait().unwrap() {
-                Some(status) => break assert!(status.success()),
-                None => kills += 1,
+            if let Some(status) = worker.0.try_wait().unwrap() {
+                assert!(status.success());
+                break;
             }
+            kills += 1;
         }
         let totals = "SELECT count(*), sum(added) FROM";
         let files = format!(
@@ -38,7 +39,7 @@ fn each_target_gets_every_edit_once_however_the_worker_is_killed() {
         assert_eq!(database.sql(&format!("{totals} edits{round}")), "39244|9385573");
         assert_eq!(duckdb(&format!("{totals} {files}")), "39244|9385573");
         if kills >= 12 {
-            break println!("{kills} kills in {} rounds", round + 1);
+            return println!("{kills} kills in {} rounds", round + 1);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod apps;
 mod broker;
+mod connectors;
 mod embedded;
 mod operators;
 
@@ -33,6 +34,8 @@ pub(crate) const ALL: &[Row] = &[
     apps::NEXMARK,
     apps::LARGE_STATE,
     apps::RECOVERY,
+    connectors::FILE,
+    connectors::POSTGRES,
 ];
 
 pub(crate) fn names() -> PossibleValuesParser {

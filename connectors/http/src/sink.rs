@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use millstream_connect::kit::{json, outage};
+use millstream_connect::kit::{json, outage, prepare_tls};
 use millstream_connect::{
     Batching, Connector, Guarantee, Period, Reporter, Settings, SinkBatch, SinkConnector,
     SinkContext, SinkTask, bad_setting,
@@ -124,7 +124,7 @@ impl Connector for HttpSink {
 
 impl SinkConnector for HttpSink {
     async fn open(&self, context: SinkContext) -> Result<impl SinkTask, Error> {
-        _ = rustls::crypto::ring::default_provider().install_default();
+        prepare_tls();
         // Following a redirect would turn the post into a get, or take the headers elsewhere.
         let client =
             Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(self.timeout.0);

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use millstream_connect::kit::outage;
+use millstream_connect::kit::{outage, prepare_tls};
 use millstream_connect::{Premature, bad_setting};
 use millstream_core::{Error, ErrorKind, Rejected};
 use mysql_async::{Conn, DriverError, IoError, Opts, OptsBuilder, SslOpts};
@@ -18,7 +18,7 @@ pub(crate) fn parse_url(url: &str) -> Result<Opts, Error> {
 }
 
 pub(crate) async fn connect(url: &str, ca_file: Option<&Path>) -> Result<Conn, Error> {
-    _ = rustls::crypto::ring::default_provider().install_default();
+    prepare_tls();
     let mut options =
         OptsBuilder::from_opts(parse_url(url)?).prefer_socket(false).client_found_rows(true);
     if let Some(path) = ca_file {

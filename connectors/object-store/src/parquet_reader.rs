@@ -7,6 +7,7 @@ use parquet::basic::ConvertedType;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
+use parquet::record::reader::RowIter;
 use serde_json::json;
 
 pub(crate) type Rows = Box<dyn Iterator<Item = Result<Bytes, ParquetError>> + Send>;
@@ -17,7 +18,7 @@ pub(crate) fn rows(file: Bytes) -> Result<Rows, ParquetError> {
     let is_json = Vec::from_iter(
         fields.map(|field| field.get_basic_info().converted_type() == ConvertedType::JSON),
     );
-    Ok(Box::new(reader.into_iter().map(move |row| {
+    Ok(Box::new(RowIter::from_file_into(Box::new(reader)).map(move |row| {
         let row = row?;
         let fields =
             row.get_column_iter().zip(&is_json).map(|((name, field), is_json)| match field {

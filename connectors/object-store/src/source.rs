@@ -109,7 +109,7 @@ impl SourceConnector for ObjectStoreSource {
                     if position.is_done {
                         continue;
                     } else if size > settings.max_object.0 as u64 {
-                        Err(bad_setting("max_object", format_args!("{path} has {size} bytes")))?;
+                        Err(bad_setting("max_object", format!("{path} has {size} bytes")))?;
                     }
                     let Some(content) = store::read(&store, &location).await? else { continue };
                     let mut object = Object::new(path, content, position, settings.topic.as_str().into())?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use millstream_connect::bad_setting;
-use millstream_connect::kit::{io_failure, outage};
+use millstream_connect::kit::{io_failure, outage, prepare_tls};
 use millstream_core::{Error, ErrorKind};
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
@@ -51,7 +51,7 @@ pub(crate) fn open(url: &str, s3: &S3) -> Result<Store, Error> {
             .map_err(|_| bad_setting("url", format_args!("there is no folder {url}")))?;
         return Ok(Arc::new(store.with_fsync(true)));
     }
-    _ = rustls::crypto::ring::default_provider().install_default();
+    prepare_tls();
     let place = url.trim_start_matches("s3://");
     let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
     let retries = RetryConfig { retry_timeout: RETRY_TIMEOUT, ..RetryConfig::default() };

@@ -1,9 +1,9 @@
 //! Connecting, quoting, and what the server's errors mean.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
+use millstream_connect::kit::prepare_tls;
 use millstream_connect::{Premature, bad_setting};
 use millstream_core::{Error, ErrorKind, Rejected};
 use rustls::pki_types::CertificateDer;
@@ -64,9 +64,9 @@ fn tls_config(ca_file: Option<&Path>) -> Result<ClientConfig, Error> {
     };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates);
-    let builder =
-        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().expect("the provider has them");
+    let builder = ClientConfig::builder_with_provider(prepare_tls());
+    let builder = builder.with_safe_default_protocol_versions();
+    let builder = builder.map_err(|cause| Error::new(ErrorKind::Invalid, cause))?;
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }
 

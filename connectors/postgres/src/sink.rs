@@ -270,7 +270,7 @@ impl Database for Postgres {
         let (target, mut parts, mut comments) = (self.full_name(table), Vec::new(), String::new());
         for NewColumn { name, sql_type, .. } in columns {
             let is_there = existing.map(|table| table.columns.iter().any(|it| it.name == *name));
-            let (name, chosen) = (quoted(name), sql_type.unwrap_or_else(type_for));
+            let (name, chosen) = (quoted(name), sql_type.unwrap_or_else(|it| type_for(it)));
             parts.push(match is_there {
                 None => format!("{name} {chosen}"),
                 Some(false) => format!("ADD COLUMN IF NOT EXISTS {name} {chosen}"),
