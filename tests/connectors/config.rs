@@ -70,6 +70,16 @@ fn an_error_names_the_file_the_line_and_the_key() {
             "[[sources]]\ntype = \"file\"",
             "c.toml: line 1: a list here holds plain values only",
         ),
+        (
+            "c.toml",
+            "[sinks.a]\ntype = 'http'\nurl = 'http://127.0.0.1/'\nheaders.A = \"b\\r\\nC: d\"",
+            "c.toml: line 4: sink a: headers.A: a header cannot have this name or value",
+        ),
+        (
+            "c.toml",
+            "[sinks.a]\ntype = 'postgres'\nurl = 'postgres://127.0.0.1/'\ntypes.a = 'int); DROP'",
+            "c.toml: line 4: sink a: types.a: it takes an SQL type",
+        ),
         ("c.toml", "# Nothing", "c.toml has no connector"),
         (
             "c.yml",

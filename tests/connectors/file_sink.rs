@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Job, assert_says, ids_of, numbered};
+use crate::harness::{Job, assert_says, eventually, ids_of, numbered, stop};
 
 fn sink(settings: &str) -> String {
     format!("[sinks.k]\ntype = 'file'\ntopics = ['t*']\npath = 'out'\n{settings}")
@@ -77,4 +77,35 @@ fn a_poison_record_is_named_or_set_aside_and_can_be_sent_back() {
     assert_says(&job.cli("dead-letters redrive the-dead").stderr, "no dead letters left");
     job.run(&sink("dead_letters = 'the-dead'\nformat = 'text'"), 0);
     assert_eq!(job.lines_in("out"), ["1", "2", "{oops"]);
+}
+
+#[test]
+fn a_file_that_has_reached_its_age_is_followed_by_a_new_one() {
+    let job = Job::new();
+    for (value, age) in [("1", "1h"), ("2", "1h"), ("3", "1ms")] {
+        job.produce("t", [value]);
+        job.run(&sink(&format!("rotate_after = '{age}'")), 0);
+    }
+    let texts = Vec::from_iter(job.files("out").into_iter().map(|(_, text)| text));
+    assert_eq!(texts, ["1\n2\n", "3\n"]);
+}
+
+#[test]
+fn a_full_disk_is_waited_out_and_makes_no_dead_letter() {
+    let job = Job::new();
+    job.produce("t", ["1"]);
+    let worker = job.start(&sink("dead_letters = 'dead'"));
+    eventually(|| job.lines_in("out") == ["1"]);
+    // The write that would make the next records count goes through this name.
+    let next_state = job.path("out/.millstream/k/t/0.new");
+    let state = next_state.with_extension("json");
+    eventually(|| fs::read_to_string(&state).unwrap().contains(r#""mark":"1 1 "#));
+    std::os::unix::fs::symlink("/dev/full", &next_state).unwrap();
+    job.produce("t", ["2", "3"]);
+    eventually(|| job.logged().contains("No space left on device"));
+    fs::remove_file(next_state).unwrap();
+    job.produce("t", ["4"]);
+    eventually(|| job.lines_in("out").concat().ends_with('4'));
+    stop(worker);
+    assert_eq!((job.lines_in("out").concat(), job.values("dead")), ("1234".into(), vec![]));
 }

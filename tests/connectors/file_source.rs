@@ -125,3 +125,14 @@ fn a_second_process_takes_over_and_the_first_stops() {
     job.await_values("t", &["1", "2"]);
     assert_says(&job.logged(), "another process has taken over");
 }
+
+#[test]
+fn a_file_goes_in_under_150_megabytes_of_memory_however_large_it_is() {
+    let (job, part) = (Job::new(), format!("{}\n", "x".repeat(1999)).repeat(1000));
+    (0..200).for_each(|_| job.append("a.txt", &part));
+    let worker = job.start(&source("a.txt"));
+    eventually(|| job.try_cli("connect offsets s").contains(r#""bytes":400000000"#));
+    let status = fs::read_to_string(format!("/proc/{}/status", worker.0.id())).unwrap();
+    let peak = status.lines().find_map(|it| it.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    assert!(peak.unwrap().trim().parse::<u64>().unwrap() * 1024 < 150_000_000, "{peak:?} kB");
+}

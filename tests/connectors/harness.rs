@@ -54,6 +54,11 @@ impl Job {
         run(&mut self.command(line), 0)
     }
 
+    /// What a command prints, which is nothing if it comes too early.
+    pub(crate) fn try_cli(&self, line: &str) -> String {
+        String::from_utf8_lossy(&self.command(line).output().unwrap().stdout).into_owned()
+    }
+
     /// Runs a connector file to the end, which must have this exit status. Gives its standard error.
     #[track_caller]
     pub(crate) fn run(&self, config: &str, status: i32) -> String {
@@ -86,8 +91,7 @@ impl Job {
 
     /// None, if there is no such topic yet.
     pub(crate) fn values(&self, topic: &str) -> Vec<String> {
-        let output = self.command(&format!("consume {topic} --until end")).output().unwrap();
-        String::from_utf8_lossy(&output.stdout).lines().map(str::to_owned).collect()
+        self.try_cli(&format!("consume {topic} --until end")).lines().map(str::to_owned).collect()
     }
 
     #[track_caller]
@@ -124,7 +128,7 @@ impl Job {
 impl Drop for Job {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("---- logged ----\n{}", self.logged());
+            eprintln!("---- logged ----\n{:.6000}", self.logged());
         }
     }
 }
@@ -133,7 +137,7 @@ impl Drop for Job {
 pub(crate) fn eventually(mut is_so: impl FnMut() -> bool) {
     let began = Instant::now();
     while !is_so() {
-        assert!(began.elapsed() < Duration::from_secs(90), "it never happened");
+        assert!(began.elapsed() < Duration::from_secs(std::env::var("PATIENCE").map_or(90, |it| it.parse().unwrap())), "it never happened");
         std::thread::sleep(Duration::from_millis(50));
     }
 }

@@ -1,18 +1,22 @@
 //! Copies between logs.
 
+use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use millstream::Log;
+use millstream::client::{ProducerConfig, ProducerRecord};
 use millstream::connect::{Config, Kind, built_in, conformance};
 use serde_json::Value;
 
-use crate::harness::{Job, assert_says, eventually, numbered, stop};
+use crate::harness::{Job, assert_says, eventually, ids_of, kafka, numbered, stop};
+use crate::programs::run;
 use crate::servers::broker;
 
 /// Each partition's records, apart from their offsets.
 fn records(job: &Job, topic: &str) -> Vec<Value> {
-    let printed =
-        job.command(&format!("consume {topic} --until end --json")).output().unwrap().stdout;
-    let mut records = Vec::from_iter(
-        String::from_utf8(printed).unwrap().lines().map(|it| it.parse::<Value>().unwrap()),
-    );
+    let printed = job.try_cli(&format!("consume {topic} --until end --json"));
+    let mut records = Vec::from_iter(printed.lines().map(|it| it.parse::<Value>().unwrap()));
     records.iter_mut().for_each(|record| record["offset"] = Value::Null);
     records.sort_by_key(|record| record["partition"].as_u64());
     records
@@ -65,6 +69,49 @@ fn a_log_is_not_mirrored_onto_itself_without_end() {
     assert_eq!((job.values("copy.t").len(), job.values("copy.copy.t").len()), (1, 0));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn only_committed_records_are_copied_and_the_rest_show_as_lag() {
+    let job = Job::new();
+    job.produce("t", ["committed"]);
+    let log = Log::open(job.path("log")).await.unwrap();
+    let producer = log.client().producer(ProducerConfig::default().transactional_id("p"));
+    let producer = producer.await.unwrap();
+    producer.begin().unwrap();
+    for _ in 0..3 {
+        producer.send(ProducerRecord::to("t").value("aborted")).await.unwrap();
+    }
+    producer.flush().await.unwrap();
+    let _worker = job.start("[sources.m]\ntype = 'mirror'\nto = './copy'\ninclude = 't'");
+    let await_lag = |lag: u64| {
+        eventually(|| {
+            let status = job.try_cli("connect status m --json").parse::<Value>();
+            status.is_ok_and(|status| status["tasks"][0]["lag"] == lag)
+        })
+    };
+    await_lag(3);
+    producer.abort().await.unwrap();
+    job.produce("t", ["later"]);
+    await_lag(0);
+    Job::on(job.path("copy").to_str().unwrap()).await_values("t", &["committed", "later"]);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn an_embedded_log_forwards_to_apache_kafka() {
+    let (edge, central) = (Job::new(), Job::on(&kafka()));
+    let topic = format!("edge-{}", fastrand::u32(..));
+    edge.cli(&format!("topic create {topic} --partitions 3 --config retention.ms=123456789"));
+    edge.write("lines", "a=1\nb=2\nc=3\na=\n");
+    let config = format!("[sources.{topic}]\ntype = 'mirror'\nto = '{}'\ninclude = '*'", central.log);
+    for count in [4, 8] {
+        edge.cli(&format!("produce {topic} lines --key-separator = --tombstones --header h=v"));
+        edge.run(&config, 0);
+        eventually(|| records(&central, &topic).len() >= count);
+        assert_eq!(records(&central, &topic), records(&edge, &topic));
+    }
+    assert_says(&central.cli(&format!("topic describe {topic}")).stdout, "123456789");
+}
+
 #[test]
 fn the_mirror_conforms() {
     let job = Job::new();
@@ -84,13 +131,6 @@ fn the_mirror_conforms() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn a_stock_consumer_group_moves_from_kafka_to_its_mirror_under_load_and_misses_nothing() {
-    use std::process::Command;
-    use std::sync::atomic::AtomicBool;
-    use std::sync::atomic::Ordering::SeqCst;
-
-    use crate::harness::{ids_of, kafka};
-    use crate::programs::run;
-
     let (old, topic) = (Job::on(&kafka()), format!("moving-{}", fastrand::u32(..)));
     let (_broker, address) = broker(&old.path("new"));
     let new = Job::on(&address);

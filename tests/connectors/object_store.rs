@@ -5,7 +5,7 @@ use millstream::connect::{self, Config, Kind, built_in, conformance};
 use tokio::runtime::Runtime;
 
 use crate::harness::{Job, assert_says, eventually, ids_of, numbered, stop};
-use crate::servers::{Server, duckdb};
+use crate::servers::{Server, duckdb, free_port};
 
 struct Place {
     url: String,
@@ -97,6 +97,22 @@ fn on_s3() {
         url: "s3://test/a b".into(),
         access: server.s3().map(|(key, value)| (key.into(), value)).into(),
     });
+}
+
+#[test]
+fn a_server_that_is_down_is_tried_again_and_makes_no_dead_letter() {
+    let job = Job::new();
+    let access = [
+        ("s3.endpoint", format!("http://127.0.0.1:{}", free_port())),
+        ("s3.access_key_id", "test".into()),
+        ("s3.secret_access_key", "hunter2".into()),
+    ];
+    let place = Place { url: "s3://test".into(), access: access.map(|(key, it)| (key.into(), it)).into() };
+    job.produce("t", numbered(0..1));
+    let worker = job.start(&place.sink("p", "dead_letters = 'dead'"));
+    eventually(|| job.try_cli("connect status").contains("restarting"));
+    drop(worker);
+    assert!(job.values("dead").is_empty());
 }
 
 const ROWS: [&str; 2] = [

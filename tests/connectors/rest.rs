@@ -89,6 +89,7 @@ fn a_connector_lives_through_every_route() {
         "offset 2: it is not JSON",
     );
     assert_eq!(job.lines_in("out"), ["1", "2", "2"]);
+    eventually(|| ["in 100ms", "in 200ms", "in 400ms"].iter().all(|it| job.logged().contains(it)));
 
     assert_eq!(
         api.call("POST /connectors/k/restart?onlyFailed=true", 202)["tasks"][0]["state"],
@@ -140,6 +141,7 @@ fn plugins_describe_and_validate_their_settings_and_bad_requests_are_refused() {
         400,
     );
     api.send("POST /connectors", json!([]), 400);
+    api.send("POST /connectors", json!("x".repeat(512 << 10)), 413);
     for header in ["Origin: http://page.example\r\n", "Host: page.example\r\n"] {
         assert_eq!(request(&api.address, "GET /connectors", header, "").unwrap().0, 403);
     }
@@ -183,4 +185,13 @@ fn a_secret_is_never_shown_and_survives_putting_the_masked_config_back() {
         everything.contains("app:********@") && !everything.contains("hunter2"),
         "{everything}"
     );
+}
+
+#[test]
+fn the_api_is_on_loopback_unless_told_otherwise() {
+    let job = Job::new();
+    assert_says(&job.cli("connect worker --help").stdout, "[default: 127.0.0.1:8083]");
+    let _worker = job.spawn("connect worker --http 0");
+    eventually(|| job.logged().contains("serving the REST API at"));
+    assert_says(&job.logged(), "serving the REST API at 127.0.0.1:");
 }

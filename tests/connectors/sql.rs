@@ -77,14 +77,7 @@ fn a_child_waits_for_its_parent_until_a_deadline(server: &Server) {
     server.sql("CREATE TABLE fk_children (id int PRIMARY KEY, parent int, FOREIGN KEY (parent) REFERENCES fk_parents (id))");
     job.produce("fk_children", [r#"{"id":1,"parent":2}"#, r#"{"id":2,"parent":1}"#]);
     let worker = job.start(&sink(server, "fk", "dead_letters = 'dead'"));
-    eventually(|| {
-        job.command("connect status")
-            .output()
-            .unwrap()
-            .stdout
-            .windows(11)
-            .any(|it| it == b"foreign key")
-    });
+    eventually(|| job.try_cli("connect status").contains("foreign key"));
     // Collapsed by key, the first row would come before its own parent.
     job.produce(
         "fk_parents",
@@ -158,6 +151,28 @@ fn an_outage_is_waited_out_and_a_reset_replays(server: &Server) {
     assert!(!(job.logged() + &job.values("millstream-connectors").concat()).contains(PASSWORD));
 }
 
+fn a_full_disk_is_waited_out(server: &Server) {
+    let job = Job::new();
+    server.sql("CREATE TABLE crowded (id int)");
+    server.sql(match server.is_postgres() {
+        true => {
+            "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+             CREATE TRIGGER no_room BEFORE INSERT ON crowded EXECUTE FUNCTION no_room()"
+        }
+        false => {
+            "CREATE TRIGGER no_room BEFORE INSERT ON crowded FOR EACH ROW
+             SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1114, MESSAGE_TEXT = 'disk_full'"
+        }
+    });
+    job.produce("crowded", numbered(0..3));
+    let worker = job.start(&sink(server, "crowded", "dead_letters = 'dead'"));
+    eventually(|| job.logged().contains("disk_full"));
+    server.sql(&format!("DROP TRIGGER no_room{}", if server.is_postgres() { " ON crowded" } else { "" }));
+    eventually(|| server.sql("SELECT count(*) FROM crowded") == "3");
+    stop(worker);
+    assert!(job.values("dead").is_empty());
+}
+
 fn check_names_what_is_missing_and_tls_works(server: &Server) {
     let job = Job::new();
     let check = |config: String, status| {
@@ -184,11 +199,7 @@ fn check_names_what_is_missing_and_tls_works(server: &Server) {
     let config = config.replace("//test", "//reader");
     let mut fixes = 0;
     job.write("c.toml", &config);
-    while let Some((_, fix)) =
-        String::from_utf8(job.command("connect check c.toml").output().unwrap().stdout)
-            .unwrap()
-            .split_once("run: ")
-    {
+    while let Some((_, fix)) = job.try_cli("connect check c.toml").split_once("run: ") {
         server.sql(fix);
         fixes += 1;
         assert!(fixes < 3, "{fix}");
@@ -216,6 +227,7 @@ fn every_case(server: &Server) {
     a_child_waits_for_its_parent_until_a_deadline(server);
     changes_to_one_key_leave_its_last_row_whatever_the_names(server);
     an_outage_is_waited_out_and_a_reset_replays(server);
+    a_full_disk_is_waited_out(server);
     check_names_what_is_missing_and_tls_works(server);
     it_conforms(server);
 }
@@ -246,4 +258,6 @@ fn mariadb() {
     job.produce("typed", [r#"{"B":"AP8=","t":"2024-03-01T10:30:00.5+01:00","flag":true}"#]);
     job.run(&sink(&server, "typed", ""), 0);
     assert_eq!(server.sql("SELECT hex(b), t, flag FROM typed"), "00FF|2024-03-01 09:30:00.500|1");
+    job.produce("typed", [r#"{"t":"the first of März€€"}"#]);
+    assert_says(&job.run(&sink(&server, "typed", ""), 1), "topic typed partition 0 offset 1: ");
 }

@@ -9,6 +9,7 @@ use crate::connection::quoted;
 
 const MAX_PARAMETERS: usize = 20_000;
 const MAX_STATEMENT_BYTES: usize = 1 << 20;
+const SECONDS_END: usize = "2024-03-01T10:30:00".len();
 
 fn value_of(column: &Column, cell: Cell<'_>, is_change: bool) -> Result<Value, String> {
     let Some(text) = column.text_of(cell, is_change)? else { return Ok(Value::NULL) };
@@ -25,7 +26,7 @@ fn value_of(column: &Column, cell: Cell<'_>, is_change: bool) -> Result<Value, S
         Class::Bytes => Value::Bytes(column.bytes_of(&text)?),
         // The session is in UTC, and the server takes no zone.
         Class::Time
-            if text.len() > 19 && (text.ends_with('Z') || text[19..].contains(['+', '-'])) =>
+            if text.get(SECONDS_END..).is_some_and(|rest| rest.contains(['Z', '+', '-'])) =>
         {
             let time: jiff::Timestamp = text
                 .parse()

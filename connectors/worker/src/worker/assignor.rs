@@ -10,7 +10,7 @@ use millstream_protocol::{PartitionId, TopicPartition};
 use crate::control::Board;
 
 /// Each task of a group's connectors, with the class that a worker must have to run it.
-pub(super) fn tasks_of(board: &Board, group: &str) -> Vec<(TopicPartition, String)> {
+fn tasks_of(board: &Board, group: &str) -> Vec<(TopicPartition, String)> {
     let mut tasks = Vec::new();
     for entry in board.connectors().iter().filter(|it| it.group.as_deref() == Some(group)) {
         let class = format!("{}-{}", entry.config.type_name, entry.config.kind);

@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::assignor::{TaskAssignor, tasks_of};
+use self::assignor::TaskAssignor;
 use self::crew::{Crew, LOOK_INTERVAL};
 use crate::control::{BOARD_TOPIC, Entry, Target};
 use crate::kit::check_topic_name;
@@ -140,10 +140,8 @@ impl Worker {
             let (board, classes) =
                 (crew.connectors.board.clone(), self.registry.plugins().iter().map(Plugin::class));
             let assignor = TaskAssignor { board, group: group.into(), classes: classes.collect() };
-            let mut member = self
-                .log
-                .client()
-                .join_group(GroupConfig::new(group, [BOARD_TOPIC]).assignor(assignor));
+            let config = GroupConfig::new(group, [BOARD_TOPIC]).assignor(assignor).take_any_topic();
+            let mut member = self.log.client().join_group(config);
             match self.take_part(group, &mut member, &mut crew, &mut shutdown).await {
                 Ok(()) => {
                     crew.dismiss_all().await;
@@ -171,7 +169,7 @@ impl Worker {
         shutdown: &mut (impl Future + Unpin),
     ) -> millstream_client::Result<()> {
         let board = crew.connectors.board.clone();
-        let (mut owned, mut known) = (BTreeSet::<TopicPartition>::new(), tasks_of(&board, group));
+        let (mut owned, mut known) = (BTreeSet::<TopicPartition>::new(), Vec::new());
         let mut looks = interval(LOOK_INTERVAL);
         looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -202,8 +200,9 @@ impl Worker {
             crew.run_only(wanted.collect(), |entry| self.registry.prepare(&entry.config)).await;
             drop(handover);
             // Every worker asks, so the leader's own view has the change by its turn at the latest.
-            let tasks = tasks_of(&board, group);
-            if std::mem::replace(&mut known, tasks) != known {
+            // Revisions also show a change that was undone, in the middle of which it may have led.
+            let revisions = Vec::from_iter(entries.iter().map(|entry| entry.revision));
+            if std::mem::replace(&mut known, revisions) != known {
                 member.handle().request_rebalance();
             }
         }

@@ -15,6 +15,7 @@ pub struct GroupConfig {
     pub(super) session_timeout: Duration,
     pub(super) rebalance_timeout: Duration,
     pub(super) heartbeat_interval: Duration,
+    pub(super) takes_any_topic: bool,
     pub(super) assignor: Box<dyn Assignor>,
 }
 
@@ -31,6 +32,7 @@ impl GroupConfig {
             session_timeout: Duration::from_secs(10),
             rebalance_timeout: Duration::from_secs(60),
             heartbeat_interval: Duration::from_millis(500),
+            takes_any_topic: false,
             assignor: Box::new(CooperativeSticky),
         }
     }
@@ -66,6 +68,13 @@ impl GroupConfig {
     #[doc(hidden)]
     pub fn assignor(mut self, assignor: impl Assignor) -> Self {
         self.assignor = Box::new(assignor);
+        self
+    }
+
+    /// Accepts partitions of topics that it has not asked for, which lets an assignor share out
+    /// other work under names of its own. Otherwise they make it rejoin.
+    pub fn take_any_topic(mut self) -> Self {
+        self.takes_any_topic = true;
         self
     }
 }

@@ -175,7 +175,8 @@ impl Session {
 
         let mut partitions = leader::from_wire(assignment.assigned_partitions);
         let given = partitions.len();
-        partitions.retain(|partition| self.config.topics.contains(&partition.topic));
+        let GroupConfig { topics, takes_any_topic, .. } = &self.config;
+        partitions.retain(|partition| *takes_any_topic || topics.contains(&partition.topic));
         let revoked = &self.assigned - &partitions;
         let must_rejoin = !revoked.is_empty() || partitions.len() < given;
         let added = &partitions - &self.assigned;
