@@ -11,6 +11,13 @@ const MAX_PARAMETERS: usize = 20_000;
 const MAX_STATEMENT_BYTES: usize = 1 << 20;
 const SECONDS_END: usize = "2024-03-01T10:30:00".len();
 
+pub(crate) struct Statement {
+    pub(crate) text: String,
+    pub(crate) values: Vec<Value>,
+    /// What to run if it finds no row.
+    pub(crate) otherwise: Option<(String, Vec<Value>)>,
+}
+
 fn value_of(column: &Column, cell: Cell<'_>, is_change: bool) -> Result<Value, String> {
     let Some(text) = column.text_of(cell, is_change)? else { return Ok(Value::NULL) };
     Ok(match column.class {
@@ -37,13 +44,13 @@ fn value_of(column: &Column, cell: Cell<'_>, is_change: bool) -> Result<Value, S
     })
 }
 
-/// The statements for `rows`, with their parameters. Each takes a power of two of the rows, so
+/// The statements for `rows`. Each takes a power of two of the rows, so
 /// that few different ones are prepared.
 pub(crate) fn statements(
     table: &Table,
     rows: &Rows<'_>,
     max_row_bytes: usize,
-) -> Result<Vec<(String, Vec<Value>)>, Error> {
+) -> Result<Vec<Statement>, Error> {
     let (target, width) = (quoted(&table.name), rows.columns.len());
     let names =
         Vec::from_iter(rows.columns.iter().map(|&place| quoted(&table.columns[place].name)));
@@ -83,27 +90,19 @@ pub(crate) fn statements(
         let all = vec![format!("({row})"); count].join(", ");
         let picked =
             |indexes: &[usize]| Vec::from_iter(indexes.iter().map(|&it| values[it].clone()));
-        match rows.write {
-            Write::Delete => statements.push((
-                format!(
-                    "DELETE FROM {target} WHERE {}",
-                    vec![format!("({same_key})"); count].join(" OR ")
-                ),
-                values,
-            )),
+        let mut otherwise = None;
+        let (text, values) = match rows.write {
+            Write::Delete => {
+                let any_key = vec![format!("({same_key})"); count].join(" OR ");
+                (format!("DELETE FROM {target} WHERE {any_key}"), values)
+            }
             // An upsert would fail on a required column that it lacks, before it found the conflict.
             Write::Patch => {
                 let changed = if others.is_empty() { &keys } else { &others };
                 let changes = each(changed, &|name| format!("{name} = ?"), ", ");
-                statements.push((
-                    format!("UPDATE {target} SET {changes} WHERE {same_key}"),
-                    [picked(changed), picked(&keys)].concat(),
-                ));
-                let absent = format!("NOT EXISTS (SELECT 1 FROM {target} WHERE {same_key})");
-                statements.push((
-                    format!("{insert} SELECT {row} FROM DUAL WHERE {absent}"),
-                    [values.clone(), picked(&keys)].concat(),
-                ));
+                let update = format!("UPDATE {target} SET {changes} WHERE {same_key}");
+                otherwise = Some((format!("{insert} VALUES {all}"), values.clone()));
+                (update, [picked(changed), picked(&keys)].concat())
             }
             Write::Upsert => {
                 // A conflict in another unique index would overwrite some other row. Setting the
@@ -111,13 +110,11 @@ pub(crate) fn statements(
                 let is_same = each(&keys, &|name| format!("{name} = VALUES({name})"), " AND ");
                 let guard = format!("{0} = IF({is_same}, {0}, NULL)", names[keys[0]]);
                 let changes = each(&others, &|name| format!(", {name} = VALUES({name})"), "");
-                statements.push((
-                    format!("{insert} VALUES {all} ON DUPLICATE KEY UPDATE {guard}{changes}"),
-                    values,
-                ));
+                (format!("{insert} VALUES {all} ON DUPLICATE KEY UPDATE {guard}{changes}"), values)
             }
-            _ => statements.push((format!("{insert} VALUES {all}"), values)),
-        }
+            _ => (format!("{insert} VALUES {all}"), values),
+        };
+        statements.push(Statement { text, values, otherwise });
     }
     Ok(statements)
 }

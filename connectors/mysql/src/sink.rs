@@ -268,8 +268,12 @@ impl Database for Mysql {
         if rows.write == Write::Clear {
             return self.define(&format!("DELETE FROM {}", quoted(&table.name))).await;
         }
-        for (statement, values) in rows::statements(table, rows, self.max_row_bytes)? {
-            self.connection.exec_drop(statement, values).await.map_err(failure)?;
+        for statement in rows::statements(table, rows, self.max_row_bytes)? {
+            let rows::Statement { text, values, otherwise } = statement;
+            self.connection.exec_drop(text, values).await.map_err(failure)?;
+            if let Some((text, values)) = otherwise.filter(|_| self.connection.affected_rows() == 0) {
+                self.connection.exec_drop(text, values).await.map_err(failure)?;
+            }
         }
         Ok(())
     }
