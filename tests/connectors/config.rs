@@ -80,6 +80,7 @@ fn an_error_names_the_file_the_line_and_the_key() {
             "[sinks.a]\ntype = 'postgres'\nurl = 'postgres://127.0.0.1/'\ntypes.a = 'int); DROP'",
             "c.toml: line 4: sink a: types.a: it takes an SQL type",
         ),
+        ("c.toml", "[sinks.a]", "c.toml: line 1: sink a: type: this setting is required; choose"),
         ("c.toml", "# Nothing", "c.toml has no connector"),
         (
             "c.yml",

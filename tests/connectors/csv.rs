@@ -153,6 +153,8 @@ async fn declared_types_keep_every_digit() {
         records("n;x\n1,5;\n", &[types[1], ("decimal_comma", "true")]).await.unwrap(),
         [r#"{"n":1.5,"x":""}"#]
     );
+    assert_eq!(records("i,x\n12.0,\0\n", &types[..1]).await.unwrap(), [r#"{"i":12,"x":"\u0000"}"#]);
+    assert_says(&records("i,x\n12.000,\n", &types[..1]).await.unwrap_err(), "not a whole number");
     assert_says(
         &records("a,b\n1,2\n", &types[..1]).await.unwrap_err(),
         "`types` names \"i\", but the columns are a, b",

@@ -92,6 +92,17 @@ fn a_bad_line_stops_the_source_there_or_becomes_a_dead_letter() {
 }
 
 #[test]
+fn a_line_over_the_limit_stops_the_source_and_names_the_setting() {
+    let job = Job::new();
+    job.write("a.txt", format!("short\n{}\n", "x".repeat(1001)));
+    assert_eq!(
+        job.run(&(source("a.txt") + "max_line = '1KB'"), 1),
+        "error: source s: a.txt: line 2: it is longer than the 1KB of `max_line`\n"
+    );
+    assert_eq!(job.values("t"), ["short"]);
+}
+
+#[test]
 fn transforms_route_to_new_topics_and_a_reset_reads_the_file_again() {
     let job = Job::new();
     job.write("a.csv", "id,land,card\n1,de,4111\n2,fr,4222\n3,de,4333\n");

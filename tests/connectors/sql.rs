@@ -191,6 +191,9 @@ fn check_names_what_is_missing_and_tls_works(server: &Server) {
         if server.is_postgres() { "/test?sslmode=require'" } else { "/test?require_ssl=true'" };
     assert_says(&check(config.replace("/test'", tls), 1), "certificate");
     assert!(!check(config.replace(PASSWORD, "wrong-word"), 1).contains("wrong-word"));
+    let elsewhere = config.replace("/test'", "/absent'");
+    server.sql(check(elsewhere.clone(), 1).split_once("run: ").unwrap().1);
+    check(elsewhere, 0);
 
     server.sql(&match server.is_postgres() {
         true => format!("CREATE USER reader PASSWORD '{PASSWORD}'"),

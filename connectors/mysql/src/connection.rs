@@ -9,6 +9,7 @@ use millstream_core::{Error, ErrorKind, Rejected};
 use mysql_async::{Conn, DriverError, IoError, Opts, OptsBuilder, SslOpts};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const UNKNOWN_DATABASE: u16 = 1049;
 
 pub(crate) fn parse_url(url: &str) -> Result<Opts, Error> {
     let advice = "it takes mysql://USER:PASSWORD@HOST:PORT/DATABASE";
@@ -19,8 +20,16 @@ pub(crate) fn parse_url(url: &str) -> Result<Opts, Error> {
 
 pub(crate) async fn connect(url: &str, ca_file: Option<&Path>) -> Result<Conn, Error> {
     prepare_tls();
+    let given = parse_url(url)?;
+    let database = quoted(given.db_name().unwrap_or_default());
+    let failure = |error| match error {
+        mysql_async::Error::Server(refusal) if refusal.code == UNKNOWN_DATABASE => {
+            bad_setting("url", format_args!("its database is missing; run: CREATE DATABASE {database}"))
+        }
+        other => failure(other),
+    };
     let mut options =
-        OptsBuilder::from_opts(parse_url(url)?).prefer_socket(false).client_found_rows(true);
+        OptsBuilder::from_opts(given).prefer_socket(false).client_found_rows(true);
     if let Some(path) = ca_file {
         options =
             options.ssl_opts(SslOpts::default().with_root_certs(vec![path.to_owned().into()]));

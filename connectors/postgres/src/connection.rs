@@ -10,6 +10,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use tokio_postgres::config::SslMode;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
@@ -43,6 +44,13 @@ pub(crate) fn parse_url(url: &str) -> Result<Config, Error> {
 
 pub(crate) async fn connect(url: &str, ca_file: Option<&Path>) -> Result<Connection, Error> {
     let mut config = parse_url(url)?;
+    let database = quoted(config.get_dbname().or(config.get_user()).unwrap_or_default());
+    let failure = |error: tokio_postgres::Error| match error.code() {
+        Some(&SqlState::INVALID_CATALOG_NAME) => {
+            bad_setting("url", format_args!("its database is missing; run: CREATE DATABASE {database}"))
+        }
+        _ => failure(error),
+    };
     let (client, socket) = if config.get_ssl_mode() == SslMode::Require || ca_file.is_some() {
         let tls = MakeRustlsConnect::new(tls_config(ca_file)?);
         let (client, socket) =

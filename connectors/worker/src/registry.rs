@@ -109,7 +109,11 @@ impl Registry {
         let of_kind = || self.0.iter().filter(|plugin| plugin.kind == *kind);
         let plugin = of_kind().find(|plugin| plugin.type_name == type_name).ok_or_else(|| {
             let known = Vec::from_iter(of_kind().map(|plugin| plugin.type_name)).join(", ");
-            bad_setting("type", format_args!("{type_name:.40?} is no {kind}; choose from {known}"))
+            let problem = match &**type_name {
+                "" => "this setting is required".into(),
+                given => format!("{given:.40?} is no {kind}"),
+            };
+            bad_setting("type", format_args!("{problem}; choose from {known}"))
         })?;
         let is_common = |(key, _): &(String, String)| {
             Common::KEYS.contains(&key.split('.').next().unwrap_or(key))
@@ -182,10 +186,11 @@ impl Prepared {
             return self.config.locate(error.clone());
         }
         let Config { kind, name, values, .. } = &self.config;
-        Error::new(
-            error.kind(),
-            format!("{kind} {name}: {}", secrets::scrub(&format!("{error:#}"), values)),
-        )
+        let text = secrets::scrub(&format!("{error:#}"), values);
+        // The stages within a connector mean nothing to those who run it.
+        let stage = error.stage().map(|stage| format!("in {stage}: ")).unwrap_or_default();
+        let text = text.strip_prefix(&stage).unwrap_or(&text);
+        Error::new(error.kind(), format!("{kind} {name}: {text}"))
     }
 }
 

@@ -101,7 +101,7 @@ pub(crate) fn find_layout(
         return Ok(None);
     } else if text.starts_with(b"PK\x03\x04") || text.starts_with(b"\xd0\xcf\x11\xe0") {
         return Err((1, "it is a spreadsheet or an archive; export it as CSV".into()));
-    } else if text.iter().take(64).any(|&byte| byte == 0) {
+    } else if text.iter().take_while(|&&byte| byte != b'\n').any(|&byte| byte == 0) {
         return Err((1, "it is not UTF-8 text; set its `encoding`, such as utf-16le".into()));
     }
     let mut from = 0;
