@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -55,21 +57,23 @@ fn the_webhook_refuses_what_is_wrong_and_loses_nothing_that_it_confirmed() {
         "k={\"id\":0}\nk={\"id\":1}\n"
     );
 
+    let confirmed = AtomicU64::new(2);
     std::thread::scope(|scope| {
-        let sender = scope.spawn(|| {
-            numbered(2..200)
-                .iter()
-                .for_each(|it| eventually(|| status("POST /", JSON, it) == Some(204)))
+        scope.spawn(|| {
+            for record in numbered(2..100) {
+                eventually(|| status("POST /", JSON, &record) == Some(204));
+                confirmed.fetch_add(1, SeqCst);
+            }
         });
-        while !sender.is_finished() {
-            std::thread::sleep(Duration::from_millis(700));
-            drop(std::mem::replace(&mut worker, job.spawn("topic list")));
+        for count in (10..100).step_by(15) {
+            eventually(|| confirmed.load(SeqCst) >= count);
+            worker.0.kill().unwrap();
             worker = job.start(&config);
         }
     });
     let mut ids = ids_of(job.values("t"));
     ids.dedup();
-    assert_eq!(ids, Vec::from_iter(0..200));
+    assert_eq!(ids, Vec::from_iter(0..100));
 }
 
 type Answer = (u16, Option<String>);

@@ -4,6 +4,7 @@ mod config;
 mod conformance;
 mod csv;
 mod edits;
+mod fencing;
 mod file_sink;
 mod file_source;
 mod harness;

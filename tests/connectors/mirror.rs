@@ -102,7 +102,8 @@ fn an_embedded_log_forwards_to_apache_kafka() {
     let topic = format!("edge-{}", fastrand::u32(..));
     edge.cli(&format!("topic create {topic} --partitions 3 --config retention.ms=123456789"));
     edge.write("lines", "a=1\nb=2\nc=3\na=\n");
-    let config = format!("[sources.{topic}]\ntype = 'mirror'\nto = '{}'\ninclude = '*'", central.log);
+    let config =
+        format!("[sources.{topic}]\ntype = 'mirror'\nto = '{}'\ninclude = '*'", central.log);
     for count in [4, 8] {
         edge.cli(&format!("produce {topic} lines --key-separator = --tombstones --header h=v"));
         edge.run(&config, 0);
@@ -177,10 +178,13 @@ fn a_stock_consumer_group_moves_from_kafka_to_its_mirror_under_load_and_misses_n
             rounds.by_ref().map(produce).count() as u64 * 100
         });
         let mut read = consume(&old.log, ["--max-messages", "1234"]);
-        drop(std::mem::replace(&mut mirror, new.spawn("topic list")));
+        mirror.0.kill().unwrap();
         mirror = new.start(&config);
         eventually(|| {
-            new.command(&format!("group describe {topic}")).output().unwrap().status.success()
+            let group = new.try_cli(&format!("group describe {topic} --json"));
+            let group = group.parse::<Value>().unwrap_or_default();
+            let offsets = group["offsets"].as_array().into_iter().flatten();
+            offsets.filter_map(|it| it["offset"].as_u64()).sum::<u64>() >= 1234
         });
         read.extend(consume(&address, ["--max-messages", "1000"]));
         has_moved.store(true, SeqCst);

@@ -4,6 +4,7 @@ use millstream::Sink;
 use millstream::connect::{self, Config, Kind, built_in, conformance};
 use tokio::runtime::Runtime;
 
+use crate::fencing::a_stale_task_repeats_nothing;
 use crate::harness::{Job, assert_says, eventually, ids_of, numbered, stop};
 use crate::servers::{Server, duckdb, free_port};
 
@@ -72,6 +73,9 @@ fn every_case(place: &Place) {
         "come from an earlier topic of that name",
     );
 
+    let config = place.sink("stale", "flush_after = '100ms'").replace("sinks.k", "sinks.stale");
+    a_stale_task_repeats_nothing(&config.replace("'t'", "'stale'"), || ids_of(read("stale")));
+
     runtime.block_on(async {
         let (registry, sink) =
             (built_in(), place.config(Kind::Sink, "crashed").set("format", "parquet"));
@@ -107,7 +111,8 @@ fn a_server_that_is_down_is_tried_again_and_makes_no_dead_letter() {
         ("s3.access_key_id", "test".into()),
         ("s3.secret_access_key", "hunter2".into()),
     ];
-    let place = Place { url: "s3://test".into(), access: access.map(|(key, it)| (key.into(), it)).into() };
+    let place =
+        Place { url: "s3://test".into(), access: access.map(|(key, it)| (key.into(), it)).into() };
     job.produce("t", numbered(0..1));
     let worker = job.start(&place.sink("p", "dead_letters = 'dead'"));
     eventually(|| job.try_cli("connect status").contains("restarting"));

@@ -1,9 +1,12 @@
 //! The database sinks, each against its real server.
 
+use std::process::{Command, Stdio};
+
 use millstream::connect::{Config, Kind, built_in, conformance};
 
+use crate::fencing::a_stale_task_repeats_nothing;
 use crate::harness::{Job, assert_says, eventually, numbered, stop};
-use crate::programs::run;
+use crate::programs::{Started, run};
 use crate::servers::{PASSWORD, Server};
 
 fn sink(server: &Server, name: &str, settings: &str) -> String {
@@ -167,7 +170,10 @@ fn a_full_disk_is_waited_out(server: &Server) {
     job.produce("crowded", numbered(0..3));
     let worker = job.start(&sink(server, "crowded", "dead_letters = 'dead'"));
     eventually(|| job.logged().contains("disk_full"));
-    server.sql(&format!("DROP TRIGGER no_room{}", if server.is_postgres() { " ON crowded" } else { "" }));
+    server.sql(&format!(
+        "DROP TRIGGER no_room{}",
+        if server.is_postgres() { " ON crowded" } else { "" }
+    ));
     eventually(|| server.sql("SELECT count(*) FROM crowded") == "3");
     stop(worker);
     assert!(job.values("dead").is_empty());
@@ -224,6 +230,21 @@ fn it_conforms(server: &Server) {
         .unwrap();
 }
 
+/// `psql` stands in for the task, stopped where the server waits for data without any timeout.
+fn a_task_that_is_frozen_within_a_copy_holds_nobody_up(server: &Server) {
+    let (job, config) = (Job::new(), sink(server, "frozen", ""));
+    job.produce("frozen", numbered(0..1));
+    job.run(&config, 0);
+    let sql = "BEGIN; UPDATE millstream_offsets SET mark = mark WHERE connector = 'frozen'; COPY frozen FROM STDIN";
+    let mut psql = Command::new("psql");
+    psql.args([&server.url(), "-Xqc", sql]).env("PGAPPNAME", "millstream").stdin(Stdio::piped());
+    let _frozen = Started(psql.spawn().unwrap());
+    eventually(|| server.sql("SELECT count(*) FROM pg_stat_progress_copy") == "1");
+    job.produce("frozen", numbered(1..2));
+    let _worker = job.start(&config);
+    eventually(|| server.sql("SELECT count(*) FROM frozen") == "2");
+}
+
 fn every_case(server: &Server) {
     tables_follow_plain_json(server);
     a_poison_record_stops_the_sink_or_is_set_aside(server);
@@ -233,6 +254,13 @@ fn every_case(server: &Server) {
     a_full_disk_is_waited_out(server);
     check_names_what_is_missing_and_tls_works(server);
     it_conforms(server);
+    a_stale_task_repeats_nothing(&sink(server, "stale", ""), || {
+        server
+            .sql("SELECT id FROM stale ORDER BY id")
+            .lines()
+            .map(|id| id.parse().unwrap())
+            .collect()
+    });
 }
 
 #[test]
@@ -240,6 +268,7 @@ fn every_case(server: &Server) {
 fn postgres() {
     let (server, job) = (Server::start("postgres"), Job::new());
     every_case(&server);
+    a_task_that_is_frozen_within_a_copy_holds_nobody_up(&server);
     server.sql("CREATE TABLE typed (a text[], b bytea, t timestamptz, twice int GENERATED ALWAYS AS (2) STORED)");
     job.produce(
         "typed",

@@ -18,7 +18,8 @@ pub(super) const POSTGRES: Row = Row { name: "topic-to-postgres", run: to_postgr
 const RECORDS: u64 = 3_000_000;
 const LARGE_FILE_RECORDS: u64 = 34_000_000;
 const POSTGRES_PORT: &str = "19392";
-const COLUMNS: &str = "id bigint, time text, channel text, page text, author text, robot boolean, added bigint";
+const COLUMNS: &str =
+    "id bigint, time text, channel text, page text, author text, robot boolean, added bigint";
 
 fn no_side(_: &[String]) -> Result<Sample> {
     Err("its sides are programs of their own".into())
@@ -31,7 +32,8 @@ impl Workshop {
     /// Writes `edits.jsonl`, and the same as `edits.tsv` if it is `for_copy`.
     fn new(options: &Options, records: u64, for_copy: bool) -> Result<Self> {
         let workshop = Self(tempfile::tempdir_in(&options.scratch)?, records / options.shrink);
-        let [json, text] = ["edits.jsonl", "edits.tsv"].map(|name| File::create(workshop.path(name)));
+        let [json, text] =
+            ["edits.jsonl", "edits.tsv"].map(|name| File::create(workshop.path(name)));
         let (mut json, mut text) = (BufWriter::new(json?), BufWriter::new(text?));
         for id in 0..workshop.1 {
             let (time, channel, robot) = ("2015-09-12T00:46:58.771Z", "#en.wikipedia", id % 5 == 0);
@@ -41,7 +43,10 @@ impl Workshop {
                 r#"{{"id":{id},"time":"{time}","channel":"{channel}","page":"page-{page:05}","author":"user-{author:05}","robot":{robot},"added":{added}}}"#
             )?;
             if for_copy {
-                writeln!(text, "{id}\t{time}\t{channel}\tpage-{page:05}\tuser-{author:05}\t{robot}\t{added}")?;
+                writeln!(
+                    text,
+                    "{id}\t{time}\t{channel}\tpage-{page:05}\tuser-{author:05}\t{robot}\t{added}"
+                )?;
             }
         }
         json.flush().and(text.flush())?;
@@ -54,7 +59,9 @@ impl Workshop {
 
     fn millstream(&self, line: &str) -> Result<process::Finished> {
         let mut command = Command::new(sibling("millstream")?);
-        process::run(command.args(line.split(' ')).args(["--log", "./log"]).current_dir(self.0.path()))
+        process::run(
+            command.args(line.split(' ')).args(["--log", "./log"]).current_dir(self.0.path()),
+        )
     }
 
     /// Times a command that fills the topic `edits` in a new log.
@@ -70,7 +77,10 @@ impl Workshop {
     }
 
     fn through_connector(&self) -> Result<Sample> {
-        fs::write(self.path("c.toml"), "[sources.s]\ntype = 'file'\npath = 'edits.jsonl'\ntopic = 'edits'")?;
+        fs::write(
+            self.path("c.toml"),
+            "[sources.s]\ntype = 'file'\npath = 'edits.jsonl'\ntopic = 'edits'",
+        )?;
         self.fill("connect run c.toml --until end")
     }
 }
@@ -85,7 +95,9 @@ fn file_to_topic(options: &Options) -> Result<Vec<Report>> {
             Side::new("`produce`", || workshop.fill("produce edits edits.jsonl")).target(0.5),
         ];
         let name = format!("{gigabytes:.1} GB of JSON Lines to a topic");
-        reports.push(Case { name, unit: "records", clock: Clock::Wall, sides }.measure_rounds(rounds)?);
+        reports.push(
+            Case { name, unit: "records", clock: Clock::Wall, sides }.measure_rounds(rounds)?,
+        );
     }
     Ok(reports)
 }
@@ -106,13 +118,19 @@ impl Postgres {
     }
 
     /// Times `load`, which must fill the table `edits`. The server's own CPU time is not counted.
-    fn fill(&self, records: u64, load: impl FnOnce() -> Result<process::Finished>) -> Result<Sample> {
+    fn fill(
+        &self,
+        records: u64,
+        load: impl FnOnce() -> Result<process::Finished>,
+    ) -> Result<Sample> {
         Self::run(&format!("DROP TABLE IF EXISTS edits; CREATE TABLE edits ({COLUMNS})"))?;
         Self::run("CHECKPOINT")?;
         settle_disk(self.0.path())?;
         let usage = load()?.usage;
         let totals = Self::run("SELECT count(*), sum(added) FROM edits")?.stdout;
-        match totals.trim() == format!("{records}|{}", (0..records).map(|id| id % 1000).sum::<u64>()) {
+        match totals.trim()
+            == format!("{records}|{}", (0..records).map(|id| id % 1000).sum::<u64>())
+        {
             true => Ok(Sample { units: records as f64, ..usage }),
             false => Err(format!("the table has the wrong totals: {totals}").into()),
         }
@@ -126,19 +144,28 @@ impl Drop for Postgres {
 }
 
 fn to_postgres(options: &Options) -> Result<Vec<Report>> {
-    let (workshop, server) = (Workshop::new(options, RECORDS, true)?, Postgres(tempfile::tempdir_in(&options.scratch)?));
-    process::run(server.script().args(["start", "postgres"]).arg(server.0.path()).arg(POSTGRES_PORT))?;
+    let (workshop, server) =
+        (Workshop::new(options, RECORDS, true)?, Postgres(tempfile::tempdir_in(&options.scratch)?));
+    process::run(
+        server.script().args(["start", "postgres"]).arg(server.0.path()).arg(POSTGRES_PORT),
+    )?;
     workshop.millstream("topic create edits --partitions 4")?;
     workshop.millstream("produce edits edits.jsonl")?;
     let mut round = 0;
     let connector = || {
         round += 1;
-        let config = format!("[sinks.k{round}]\ntype = 'postgres'\nurl = '{}'\ntopics = 'edits'\ntasks = 2", Postgres::url());
+        let config = format!(
+            "[sinks.k{round}]\ntype = 'postgres'\nurl = '{}'\ntopics = 'edits'\ntasks = 2",
+            Postgres::url()
+        );
         fs::write(workshop.path("c.toml"), config)?;
         server.fill(workshop.1, || workshop.millstream("connect run c.toml --until end"))
     };
     let copy = format!("\\copy edits FROM '{}'", workshop.path("edits.tsv").display());
     let copy = Side::new("`COPY`", || server.fill(workshop.1, || Postgres::run(&copy))).target(0.5);
-    let (name, sides) = (format!("{} JSON records to PostgreSQL", workshop.1), vec![Side::new("Millstream", connector), copy]);
+    let (name, sides) = (
+        format!("{} JSON records to PostgreSQL", workshop.1),
+        vec![Side::new("Millstream", connector), copy],
+    );
     Ok(vec![Case { name, unit: "records", clock: Clock::Wall, sides }.measure(options)?])
 }

@@ -23,13 +23,13 @@ pub(crate) async fn connect(url: &str, ca_file: Option<&Path>) -> Result<Conn, E
     let given = parse_url(url)?;
     let database = quoted(given.db_name().unwrap_or_default());
     let failure = |error| match error {
-        mysql_async::Error::Server(refusal) if refusal.code == UNKNOWN_DATABASE => {
-            bad_setting("url", format_args!("its database is missing; run: CREATE DATABASE {database}"))
-        }
+        mysql_async::Error::Server(refusal) if refusal.code == UNKNOWN_DATABASE => bad_setting(
+            "url",
+            format_args!("its database is missing; run: CREATE DATABASE {database}"),
+        ),
         other => failure(other),
     };
-    let mut options =
-        OptsBuilder::from_opts(given).prefer_socket(false).client_found_rows(true);
+    let mut options = OptsBuilder::from_opts(given).prefer_socket(false).client_found_rows(true);
     if let Some(path) = ca_file {
         options =
             options.ssl_opts(SslOpts::default().with_root_certs(vec![path.to_owned().into()]));

@@ -30,6 +30,7 @@ sink_settings! {
     /// The sink `mysql`, also for MariaDB: upserts JSON or applies change events, exactly once.
     pub struct MysqlSink {
         /// As `mysql://USER:PASSWORD@HOST:PORT/DATABASE`. Add `?require_ssl=true` for TLS.
+        /// Percent-encode any `@`, `/`, `#`, `?` or `%` in the password.
         url: String,
         /// The PEM certificates to check the server's by. It turns TLS on.
         ca_file: Option<PathBuf>,
@@ -271,7 +272,8 @@ impl Database for Mysql {
         for statement in rows::statements(table, rows, self.max_row_bytes)? {
             let rows::Statement { text, values, otherwise } = statement;
             self.connection.exec_drop(text, values).await.map_err(failure)?;
-            if let Some((text, values)) = otherwise.filter(|_| self.connection.affected_rows() == 0) {
+            if let Some((text, values)) = otherwise.filter(|_| self.connection.affected_rows() == 0)
+            {
                 self.connection.exec_drop(text, values).await.map_err(failure)?;
             }
         }

@@ -15,6 +15,7 @@ use tokio_postgres::{Client, Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
+pub(crate) const APPLICATION: &str = "millstream";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
@@ -35,7 +36,7 @@ pub(crate) fn parse_url(url: &str) -> Result<Config, Error> {
         return Err(bad_setting("url", advice));
     }
     config
-        .application_name("millstream")
+        .application_name(APPLICATION)
         .connect_timeout(CONNECT_TIMEOUT)
         .keepalives_idle(KEEPALIVE);
     config.tcp_user_timeout(4 * KEEPALIVE);
@@ -46,9 +47,10 @@ pub(crate) async fn connect(url: &str, ca_file: Option<&Path>) -> Result<Connect
     let mut config = parse_url(url)?;
     let database = quoted(config.get_dbname().or(config.get_user()).unwrap_or_default());
     let failure = |error: tokio_postgres::Error| match error.code() {
-        Some(&SqlState::INVALID_CATALOG_NAME) => {
-            bad_setting("url", format_args!("its database is missing; run: CREATE DATABASE {database}"))
-        }
+        Some(&SqlState::INVALID_CATALOG_NAME) => bad_setting(
+            "url",
+            format_args!("its database is missing; run: CREATE DATABASE {database}"),
+        ),
         _ => failure(error),
     };
     let (client, socket) = if config.get_ssl_mode() == SslMode::Require || ca_file.is_some() {

@@ -17,7 +17,7 @@ use millstream_connect_sql::{
 use millstream_core::{Error, ErrorKind};
 use tokio_postgres::Statement;
 
-use crate::connection::{Connection, connect, failure, parse_url, quoted};
+use crate::connection::{APPLICATION, Connection, connect, failure, parse_url, quoted};
 use crate::rows;
 
 /// A task that is frozen within a transaction keeps its successor out for this long.
@@ -32,7 +32,7 @@ sink_settings! {
     /// The sink `postgres`: upserts JSON or applies change events, exactly once.
     pub struct PostgresSink {
         /// As `postgres://USER:PASSWORD@HOST:PORT/DATABASE`. Add `?sslmode=require` for TLS, with
-        /// the server's certificate checked.
+        /// the server's certificate checked. Percent-encode any `@`, `/` or `%` in the password.
         url: String,
         /// The PEM certificates to check it by, in place of the system's. It turns TLS on.
         ca_file: Option<PathBuf>,
@@ -194,16 +194,26 @@ impl Database for Postgres {
         owner: &str,
     ) -> Result<Option<String>, Error> {
         let offsets = self.full_name(OFFSETS_TABLE);
+        // An earlier owner that is frozen within a `COPY` would hold its row for as long as that
+        // lasts, since no timeout of the server's applies there.
+        let evict = format!(
+            "SELECT pg_terminate_backend(pid) FROM {offsets} o JOIN pg_stat_activity ON backend_xid = o.xmax \
+             WHERE (connector, topic, part) = ($1, $2, $3) AND usename = session_user AND application_name = '{APPLICATION}'"
+        );
         let claim = format!(
             "INSERT INTO {offsets} VALUES ($1, $2, $3, $4) ON CONFLICT (connector, topic, part) DO UPDATE SET owner = $4 RETURNING mark"
         );
-        let claim = self.prepare(claim).await?;
-        let row = self
-            .connection
-            .client
-            .query_one(&claim, &[&self.connector, &topic, &i64::from(partition), &owner])
-            .await;
-        Ok(row.map_err(failure)?.get(0))
+        let (evict, claim) = (self.prepare(evict).await?, self.prepare(claim).await?);
+        let (client, connector, part) =
+            (&self.connection.client, &self.connector, i64::from(partition));
+        let claimed = async {
+            client.execute(&evict, &[connector, &topic, &part]).await?;
+            // It may take the row again in between. The next start then evicts it.
+            client.batch_execute("BEGIN; SET LOCAL lock_timeout = '5s'").await?;
+            let row = client.query_one(&claim, &[connector, &topic, &part, &owner]).await?;
+            client.batch_execute("COMMIT").await.map(|()| row.get(0))
+        };
+        claimed.await.map_err(failure)
     }
 
     async fn advance(

@@ -58,7 +58,10 @@ pub async fn blocking<T: Send + 'static>(
 
 /// Gives TLS its cryptography, unless the program has chosen some already.
 #[cfg(feature = "tls")]
-#[allow(deprecated, reason = "the post-quantum provider is a long C build; a program can install it")]
+#[allow(
+    deprecated,
+    reason = "the post-quantum provider is a long C build; a program can install it"
+)]
 pub fn prepare_tls() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     _ = rustls::crypto::ring::default_provider().install_default();
     rustls::crypto::CryptoProvider::get_default().expect("one has been installed").clone()

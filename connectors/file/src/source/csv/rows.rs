@@ -138,7 +138,8 @@ impl Rows {
                 // Exports write 12 as 12.0, but 12.000 may be twelve thousand.
                 let is_nothing = |zeros: &str| matches!(zeros, "0" | "00");
                 let parts = cell.trim().split_once(['.', ',']).filter(|(_, it)| is_nothing(it));
-                write_number(parts.map_or(cell, |(whole, _)| whole), None, output).ok_or("a whole number without separators")?
+                write_number(parts.map_or(cell, |(whole, _)| whole), None, output)
+                    .ok_or("a whole number without separators")?
             }
             ColumnType::Number if self.decimal_comma => {
                 write_number(cell, Some(','), output).ok_or("a number like 1234,5")?
