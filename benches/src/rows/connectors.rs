@@ -110,7 +110,8 @@ impl Postgres {
     }
 
     fn url() -> String {
-        format!("postgres://test:open-sesame@127.0.0.1:{POSTGRES_PORT}/test")
+        // `psql` would otherwise use TLS, and the connector not.
+        format!("postgres://test:open-sesame@127.0.0.1:{POSTGRES_PORT}/test?sslmode=disable")
     }
 
     fn run(sql: &str) -> Result<process::Finished> {
