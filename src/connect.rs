@@ -38,10 +38,11 @@
 #[cfg(feature = "cli")]
 pub use millstream_cli::{built_in, main};
 pub use millstream_connect::{
-    Batching, Claim, Config, Connector, ConnectorStatus, Connectors, DeadLetter, Guarantee, Kind,
-    Mark, Message, Period, Plugin, Premature, Registry, Reporter, Setting, Settings, SinkBatch,
-    SinkConnector, SinkContext, SinkPart, SinkTask, Size, SourceBatch, SourceConnector,
-    SourceContext, State, StoredOffset, TaskStatus, Worker, bad_setting, conformance, sink, source,
+    Batching, Change, ChangeSource, Claim, Config, Connector, ConnectorStatus, Connectors,
+    DeadLetter, Guarantee, Kind, Mark, Message, Operation, Period, Plugin, Premature, Registry,
+    Reporter, Setting, Settings, SinkBatch, SinkConnector, SinkContext, SinkPart, SinkTask, Size,
+    SourceBatch, SourceConnector, SourceContext, State, StoredOffset, TaskStatus, Worker,
+    bad_setting, changes, conformance, follow, sink, source,
 };
 #[cfg(feature = "connect-file")]
 pub use millstream_connect_file::{FileSink, FileSource};
@@ -50,8 +51,8 @@ pub use millstream_connect_http::{HttpSink, HttpSource};
 #[cfg(feature = "connect-mirror")]
 pub use millstream_connect_mirror::Mirror;
 #[cfg(feature = "connect-mysql")]
-pub use millstream_connect_mysql::MysqlSink;
+pub use millstream_connect_mysql::{MysqlCdc, MysqlSink};
 #[cfg(feature = "connect-object-store")]
 pub use millstream_connect_object_store::{ObjectStoreSink, ObjectStoreSource};
 #[cfg(feature = "connect-postgres")]
-pub use millstream_connect_postgres::PostgresSink;
+pub use millstream_connect_postgres::{PostgresCdc, PostgresSink};

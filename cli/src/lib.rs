@@ -18,9 +18,9 @@ use millstream_connect::Registry;
 use millstream_connect_file::{FileSink, FileSource};
 use millstream_connect_http::{HttpSink, HttpSource};
 use millstream_connect_mirror::Mirror;
-use millstream_connect_mysql::MysqlSink;
+use millstream_connect_mysql::{MysqlCdc, MysqlSink};
 use millstream_connect_object_store::{ObjectStoreSink, ObjectStoreSource};
-use millstream_connect_postgres::PostgresSink;
+use millstream_connect_postgres::{PostgresCdc, PostgresSink};
 use tracing::level_filters::LevelFilter;
 
 use crate::commands::Command;
@@ -49,9 +49,11 @@ pub fn built_in() -> Registry {
         .source::<HttpSource>()
         .sink::<HttpSink>()
         .source::<Mirror>()
+        .source::<MysqlCdc>()
         .sink::<MysqlSink>()
         .source::<ObjectStoreSource>()
         .sink::<ObjectStoreSink>()
+        .source::<PostgresCdc>()
         .sink::<PostgresSink>()
 }
 

@@ -1,5 +1,6 @@
 //! The connectors and their workers, mostly as the real command against real servers.
 
+mod capture;
 mod config;
 mod conformance;
 mod csv;

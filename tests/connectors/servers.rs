@@ -40,7 +40,7 @@ pub(crate) fn broker(data: &Path) -> (Started, String) {
 
 pub(crate) struct Server {
     kind: &'static str,
-    port: u16,
+    pub(crate) port: u16,
     pub(crate) directory: TempDir,
 }
 
@@ -66,7 +66,7 @@ impl Server {
     }
 
     pub(crate) fn is_postgres(&self) -> bool {
-        self.kind == "postgres"
+        self.kind.starts_with("postgres")
     }
 
     /// The connector's type, which is also its URL's scheme.
@@ -94,31 +94,52 @@ impl Server {
         self.try_sql(sql).unwrap()
     }
 
+    #[track_caller]
+    pub(crate) fn sql_in(&self, database: &str, sql: &str) -> String {
+        self.ask(database, sql, false).unwrap()
+    }
+
+    /// Runs a script that is too long to be an argument.
+    pub(crate) fn load(&self, script: &str) {
+        let file = self.directory.path().join("script.sql");
+        std::fs::write(&file, script).unwrap();
+        self.ask("test", &file.display().to_string(), true).unwrap();
+    }
+
     pub(crate) fn try_sql(&self, sql: &str) -> Result<String, String> {
+        self.ask("test", sql, false)
+    }
+
+    fn ask(&self, database: &str, sql: &str, is_file: bool) -> Result<String, String> {
         let mut client = Command::new(if self.is_postgres() { "psql" } else { "mariadb" });
         if self.is_postgres() {
-            client
-                .args([&self.url(), "-XAtq", "-P", "null=NULL", "-c", sql])
-                .env("PGCLIENTENCODING", "UTF8");
+            let url = format!("{}?dbname={database}", self.url());
+            client.args([
+                url.as_str(),
+                "-XAtq",
+                "-vON_ERROR_STOP=1",
+                "-P",
+                "null=NULL",
+                if is_file { "-f" } else { "-c" },
+                sql,
+            ]);
+            client.env("PGCLIENTENCODING", "UTF8");
         } else {
-            let (port, password) = (self.port.to_string(), format!("-p{PASSWORD}"));
+            let (port, password) = (format!("-P{}", self.port), format!("-p{PASSWORD}"));
             client.args([
                 "--no-defaults",
-                "-h",
-                "127.0.0.1",
-                "-P",
-                &port,
-                "-u",
-                "test",
+                "-h127.0.0.1",
+                port.as_str(),
+                "-utest",
                 &password,
-                "test",
-                "-NBr",
+                database,
+                "-NBrc",
             ]);
-            client.args([
-                "--default-character-set=utf8mb4",
-                "-e",
-                &format!("SET sql_mode = 'ANSI_QUOTES'; {sql}"),
-            ]);
+            client.arg("--default-character-set=utf8mb4");
+            match is_file {
+                true => client.stdin(std::fs::File::open(sql).unwrap()),
+                false => client.args(["-e", &format!("SET sql_mode = 'ANSI_QUOTES'; {sql}")]),
+            };
         }
         let output = client.output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).trim_end().replace('\t', "|");

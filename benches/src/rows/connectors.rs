@@ -17,11 +17,11 @@ pub(super) const POSTGRES: Row = Row { name: "topic-to-postgres", run: to_postgr
 
 const RECORDS: u64 = 3_000_000;
 const LARGE_FILE_RECORDS: u64 = 34_000_000;
-const POSTGRES_PORT: &str = "19392";
-const COLUMNS: &str =
+pub(super) const POSTGRES_PORT: &str = "19392";
+pub(super) const COLUMNS: &str =
     "id bigint, time text, channel text, page text, author text, robot boolean, added bigint";
 
-fn no_side(_: &[String]) -> Result<Sample> {
+pub(super) fn no_side(_: &[String]) -> Result<Sample> {
     Err("its sides are programs of their own".into())
 }
 
@@ -102,19 +102,27 @@ fn file_to_topic(options: &Options) -> Result<Vec<Report>> {
     Ok(reports)
 }
 
-struct Postgres(TempDir);
+pub(super) struct Postgres(TempDir);
 
 impl Postgres {
+    pub(super) fn start(options: &Options) -> Result<Self> {
+        let server = Self(tempfile::tempdir_in(&options.scratch)?);
+        process::run(
+            server.script().args(["start", "postgres"]).arg(server.0.path()).arg(POSTGRES_PORT),
+        )?;
+        Ok(server)
+    }
+
     fn script(&self) -> Command {
         Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/server"))
     }
 
-    fn url() -> String {
+    pub(super) fn url() -> String {
         // `psql` would otherwise use TLS, and the connector not.
         format!("postgres://test:open-sesame@127.0.0.1:{POSTGRES_PORT}/test?sslmode=disable")
     }
 
-    fn run(sql: &str) -> Result<process::Finished> {
+    pub(super) fn run(sql: &str) -> Result<process::Finished> {
         process::run(Command::new("psql").args([&Self::url(), "-XAtq", "-c", sql]))
     }
 
@@ -145,11 +153,7 @@ impl Drop for Postgres {
 }
 
 fn to_postgres(options: &Options) -> Result<Vec<Report>> {
-    let (workshop, server) =
-        (Workshop::new(options, RECORDS, true)?, Postgres(tempfile::tempdir_in(&options.scratch)?));
-    process::run(
-        server.script().args(["start", "postgres"]).arg(server.0.path()).arg(POSTGRES_PORT),
-    )?;
+    let (workshop, server) = (Workshop::new(options, RECORDS, true)?, Postgres::start(options)?);
     workshop.millstream("topic create edits --partitions 4")?;
     workshop.millstream("produce edits edits.jsonl")?;
     let mut round = 0;

@@ -2,6 +2,7 @@
 
 mod apps;
 mod broker;
+mod capture;
 mod connectors;
 mod embedded;
 mod operators;
@@ -36,6 +37,7 @@ pub(crate) const ALL: &[Row] = &[
     apps::RECOVERY,
     connectors::FILE,
     connectors::POSTGRES,
+    capture::ROW,
 ];
 
 pub(crate) fn names() -> PossibleValuesParser {

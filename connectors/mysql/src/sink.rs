@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 use std::path::PathBuf;
 
+use millstream_connect::kit::types::{ColumnType, Scalar};
 use millstream_connect::{Connector, Guarantee, Settings, SinkConnector, SinkContext, SinkTask};
 use millstream_connect_sql::{
-    Class, Column, Database, INFERRED, Inferred, NewColumn, OFFSETS_TABLE, Rows, SqlTask, Table,
-    Write, sink_settings,
+    Class, Column, DECLARED, Database, INFERRED, Inferred, NewColumn, NewType, OFFSETS_TABLE, Rows,
+    SqlTask, Table, Write, sink_settings,
 };
 use millstream_core::{Error, ErrorKind};
 use mysql_async::Conn;
@@ -210,6 +211,7 @@ impl Database for Mysql {
                     sql_type,
                     class,
                     inferred: inferred.filter(|_| comment == INFERRED),
+                    declared: comment.strip_prefix(DECLARED).and_then(|it| it.parse().ok()),
                     is_generated,
                 }
             }));
@@ -231,15 +233,7 @@ impl Database for Mysql {
                     || existing.zip(known).is_some_and(|(table, place)| table.key.contains(&place));
                 let verb =
                     existing.map_or("", |_| if known.is_some() { "MODIFY " } else { "ADD " });
-                let chosen = match sql_type {
-                    Ok(chosen) => chosen.into(),
-                    Err(Inferred::Boolean) => "BOOLEAN".into(),
-                    Err(Inferred::Integer) => format!("BIGINT COMMENT '{INFERRED}'"),
-                    Err(Inferred::Float) => format!("DOUBLE COMMENT '{INFERRED}'"),
-                    Err(_) if is_key => "VARCHAR(255)".into(),
-                    Err(Inferred::Json) => "JSON".into(),
-                    Err(Inferred::Decimal | Inferred::Text) => "LONGTEXT".to_owned(),
-                };
+                let chosen = type_for(sql_type, is_key);
                 format!("{verb}{} {chosen}", quoted(name))
             }));
         let key = Vec::from_iter(columns.iter().filter(|it| it.is_key).map(|it| quoted(it.name)))
@@ -279,4 +273,53 @@ impl Database for Mysql {
         }
         Ok(())
     }
+}
+
+fn type_for(sql_type: NewType<'_>, is_key: bool) -> String {
+    match sql_type {
+        NewType::Chosen(chosen) => chosen.into(),
+        NewType::Declared(it) => format!("{} COMMENT '{DECLARED}{it}'", nearest_type(it, is_key)),
+        NewType::Inferred(Inferred::Boolean) => "BOOLEAN".into(),
+        NewType::Inferred(Inferred::Integer) => format!("BIGINT COMMENT '{INFERRED}'"),
+        NewType::Inferred(Inferred::Float) => format!("DOUBLE COMMENT '{INFERRED}'"),
+        NewType::Inferred(_) if is_key => "VARCHAR(255)".into(),
+        NewType::Inferred(Inferred::Json) => "JSON".into(),
+        NewType::Inferred(Inferred::Decimal | Inferred::Text) => "LONGTEXT".into(),
+    }
+}
+
+/// A row has room for few long `VARCHAR`s, and a key for no `TEXT`.
+fn nearest_type(ColumnType { scalar, is_array }: ColumnType, is_key: bool) -> Cow<'static, str> {
+    Cow::Borrowed(match scalar {
+        Scalar::Json | Scalar::Jsonb if !is_key => "JSON",
+        _ if is_array => {
+            if is_key {
+                "VARCHAR(255)"
+            } else {
+                "JSON"
+            }
+        }
+        Scalar::Boolean => "BOOLEAN",
+        Scalar::SmallInt => "SMALLINT",
+        Scalar::Integer => "INT",
+        Scalar::BigInt => "BIGINT",
+        Scalar::Real => "FLOAT",
+        Scalar::Double => "DOUBLE",
+        Scalar::Decimal(Some((precision @ ..=65, scale @ ..=30))) => {
+            return format!("DECIMAL({precision},{scale})").into();
+        }
+        Scalar::Varchar(length) | Scalar::Char(length)
+            if length <= if is_key { 768 } else { 255 } =>
+        {
+            return format!("VARCHAR({length})").into();
+        }
+        Scalar::Uuid => "CHAR(36)",
+        Scalar::Bytes if is_key => "VARBINARY(255)",
+        Scalar::Bytes => "LONGBLOB",
+        Scalar::Date => "DATE",
+        Scalar::Time | Scalar::Elapsed => "TIME(6)",
+        Scalar::Timestamp | Scalar::TimestampTz => "DATETIME(6)",
+        _ if is_key => "VARCHAR(255)",
+        _ => "LONGTEXT",
+    })
 }

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Millstream: depend on `millstream` instead.
 
+mod parquet_columns;
 mod parquet_reader;
 mod parquet_writer;
 mod sink;

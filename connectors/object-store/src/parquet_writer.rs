@@ -6,17 +6,20 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use millstream_connect::Message;
 use millstream_connect::kit::json::{Cell, MAX_FIELDS, Row, Shape};
+use millstream_connect::kit::types::{self, Scalar};
 use millstream_connect_sql::Inferred;
 use millstream_core::{Error, ErrorKind};
-use parquet::basic::{Compression, LogicalType, Repetition, TimeUnit, Type as Physical};
-use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, DoubleType, Int64Type};
+use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
-use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
+use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::parquet_columns::{Kind, Values};
+
+const CHANGE_TIME: &str = "__time";
 const ROWS_PER_GROUP: usize = 1 << 17;
 /// Floating point has every whole number with up to this many digits.
 const EXACT_DIGITS: usize = 15;
@@ -30,6 +33,22 @@ pub(crate) enum ColumnType {
     Boolean,
     Timestamp,
     Json,
+}
+
+impl From<ColumnType> for Kind {
+    fn from(chosen: ColumnType) -> Self {
+        Self::Typed(types::ColumnType::new(
+            match chosen {
+                ColumnType::String => Scalar::Text,
+                ColumnType::Integer => Scalar::BigInt,
+                ColumnType::Number => Scalar::Double,
+                ColumnType::Boolean => Scalar::Boolean,
+                ColumnType::Timestamp => Scalar::TimestampTz,
+                ColumnType::Json => return Self::AnyJson,
+            },
+            false,
+        ))
+    }
 }
 
 #[derive(Default)]
@@ -63,18 +82,30 @@ pub(crate) fn time_of(cell: Cell<'_>) -> Option<jiff::Timestamp> {
     }
 }
 
-fn unwritable(cause: ParquetError) -> Error {
+pub(crate) fn unwritable(cause: ParquetError) -> Error {
     Error::new(ErrorKind::Codec, cause)
+}
+
+/// A change event whose types are known is its row, with what happened to it and when.
+fn fields_of(message: &Message) -> Result<Row<'_>, String> {
+    let event = Row::parse(message.value.as_deref().unwrap_or_default())?;
+    let Some(op) = event.change().filter(|_| types::is_typed(message)) else { return Ok(event) };
+    let row = event.get(if op == 'd' { "before" } else { "after" }).filter(|&it| it != Cell::NULL);
+    let mut row = row.map(|it| Row::parse(it.0.as_bytes())).transpose()?.unwrap_or_default();
+    let added = [("__op", event.get("op")), (CHANGE_TIME, event.find("source.ts_ms"))];
+    row.0.extend(added.into_iter().filter_map(|(name, cell)| Some((name.into(), cell?))));
+    Ok(row)
 }
 
 pub(crate) fn encode(
     messages: &[&Message],
     types: &BTreeMap<String, ColumnType>,
 ) -> Result<Vec<u8>, Error> {
-    let mut columns = IndexMap::<_, Column<'_>>::new();
+    let declared = types::declared(messages.iter().copied())?;
+    let columns = declared.iter().map(|(name, _)| (name.into(), Column::default()));
+    let mut columns = IndexMap::<std::borrow::Cow<'_, str>, _>::from_iter(columns);
     for (row, message) in messages.iter().enumerate() {
-        let fields = Row::parse(message.value.as_deref().unwrap_or_default())
-            .map_err(|it| message.reject(it))?;
+        let fields = fields_of(message).map_err(|it| message.reject(it))?;
         for (index, (name, cell)) in fields.0.into_iter().enumerate() {
             let column = match columns.get_index_mut(index).filter(|(known, _)| **known == name) {
                 Some((_, column)) => column,
@@ -93,12 +124,18 @@ pub(crate) fn encode(
         }
     }
     types.keys().for_each(|name| _ = columns.entry(name.into()).or_default());
-    let kinds = Vec::from_iter(
-        columns
-            .iter()
-            .map(|(name, it)| types.get(&**name).copied().unwrap_or_else(|| it.inferred_type())),
-    );
-    let fields = columns.keys().zip(&kinds).map(|(name, kind)| field(name, *kind).map(Arc::new));
+    let kind = |(place, (name, column)): (usize, (&str, &Column<'_>))| match (
+        types.get(name),
+        declared.get(place),
+    ) {
+        (Some(&chosen), _) => chosen.into(),
+        (None, Some(&(_, declared))) => Kind::Typed(declared),
+        _ if name == CHANGE_TIME && !declared.is_empty() => ColumnType::Timestamp.into(),
+        _ => column.inferred_type().into(),
+    };
+    let kinds: Vec<Kind> =
+        columns.iter().map(|(name, it)| (&**name, it)).enumerate().map(kind).collect();
+    let fields = columns.keys().zip(&kinds).map(|(name, kind)| kind.field(name).map(Arc::new));
     let schema = fields
         .collect::<Result<_, _>>()
         .and_then(|it| Type::group_type_builder("record").with_fields(it).build());
@@ -120,75 +157,9 @@ pub(crate) fn encode(
             let values =
                 Values { name, cells: &column.cells[start..end], rows: rows.clone(), messages };
             let writer = group.next_column().map_err(unwritable)?.expect("the schema has it");
-            match kind {
-                ColumnType::Boolean => {
-                    values.write::<BoolType>(writer, "true or false", |it| it.0.parse().ok())
-                }
-                ColumnType::Integer => {
-                    values.write::<Int64Type>(writer, "a whole number of 64 bits", |it| {
-                        it.text().ok()??.parse().ok()
-                    })
-                }
-                ColumnType::Number => values
-                    .write::<DoubleType>(writer, "a number", |it| it.text().ok()??.parse().ok()),
-                ColumnType::Timestamp => values
-                    .write::<Int64Type>(writer, "a time", |it| Some(time_of(it)?.as_microsecond())),
-                ColumnType::String => values.write::<ByteArrayType>(writer, "text", |it| {
-                    Some(ByteArray::from(&*it.text().ok()??))
-                }),
-                ColumnType::Json => {
-                    values.write::<ByteArrayType>(writer, "JSON", |it| Some(it.0.into()))
-                }
-            }?;
+            values.write(*kind, writer)?;
         }
         group.close().map_err(unwritable)?;
     }
     file.into_inner().map_err(unwritable)
-}
-
-fn field(name: &str, kind: ColumnType) -> Result<Type, ParquetError> {
-    let (physical, logical) = match kind {
-        ColumnType::Boolean => (Physical::BOOLEAN, None),
-        ColumnType::Integer => (Physical::INT64, None),
-        ColumnType::Number => (Physical::DOUBLE, None),
-        ColumnType::Timestamp => {
-            (Physical::INT64, Some(LogicalType::timestamp(true, TimeUnit::MICROS)))
-        }
-        ColumnType::String => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
-        ColumnType::Json => (Physical::BYTE_ARRAY, Some(LogicalType::Json)),
-    };
-    Type::primitive_type_builder(name, physical)
-        .with_repetition(Repetition::OPTIONAL)
-        .with_logical_type(logical)
-        .build()
-}
-
-/// One column of one row group.
-struct Values<'a> {
-    name: &'a str,
-    cells: &'a [(usize, Cell<'a>)],
-    rows: std::ops::Range<usize>,
-    messages: &'a [&'a Message],
-}
-
-impl Values<'_> {
-    fn write<T: DataType>(
-        &self,
-        mut writer: SerializedColumnWriter<'_>,
-        what: &str,
-        convert: impl Fn(Cell<'_>) -> Option<T::T>,
-    ) -> Result<(), Error> {
-        let (mut is_present, mut values) =
-            (vec![0; self.rows.len()], Vec::with_capacity(self.cells.len()));
-        for &(row, cell) in self.cells {
-            let unfit = || {
-                self.messages[row]
-                    .reject(format!("{:.40} in the field {} is not {what}", cell.0, self.name))
-            };
-            values.push(convert(cell).ok_or_else(unfit)?);
-            is_present[row - self.rows.start] = 1;
-        }
-        writer.typed::<T>().write_batch(&values, Some(&is_present), None).map_err(unwritable)?;
-        writer.close().map_err(unwritable)
-    }
 }

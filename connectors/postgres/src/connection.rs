@@ -16,8 +16,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) const APPLICATION: &str = "millstream";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const KEEPALIVE: Duration = Duration::from_secs(15);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const KEEPALIVE: Duration = Duration::from_secs(15);
 
 pub(crate) struct Connection {
     pub(crate) client: Client,
@@ -65,7 +65,7 @@ pub(crate) async fn connect(url: &str, ca_file: Option<&Path>) -> Result<Connect
     Ok(Connection { client, _socket: AbortOnDropHandle::new(socket) })
 }
 
-fn tls_config(ca_file: Option<&Path>) -> Result<ClientConfig, Error> {
+pub(crate) fn tls_config(ca_file: Option<&Path>) -> Result<ClientConfig, Error> {
     let certificates = match ca_file {
         Some(path) => CertificateDer::pem_file_iter(path)
             .and_then(Iterator::collect)
@@ -108,11 +108,13 @@ pub(crate) fn failure(error: tokio_postgres::Error) -> Error {
         ("54000" | "54011" | "P0001", _) | (_, "21" | "22" | "23" | "44") => {
             Error::new(ErrorKind::Failed, Rejected::new(message))
         }
-        // Among them a standby, and a table that was changed meanwhile.
-        ("25006" | "25P03" | "42P01" | "42703" | "42701" | "42P07", _)
-        | (_, "08" | "40" | "53" | "55" | "57" | "58") => {
-            Error::new(ErrorKind::Unavailable, message)
-        }
+        _ if is_passing(code) => Error::new(ErrorKind::Unavailable, message),
         _ => Error::new(ErrorKind::Invalid, message),
     }
+}
+
+/// Whether trying again may help. Among these are a standby, and a table that was changed meanwhile.
+pub(crate) fn is_passing(code: &str) -> bool {
+    matches!(code, "25006" | "25P03" | "42P01" | "42703" | "42701" | "42P07")
+        || matches!(code.get(..2), Some("08" | "40" | "53" | "55" | "57" | "58"))
 }

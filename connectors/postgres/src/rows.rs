@@ -16,7 +16,9 @@ fn text_of<'a>(
     is_change: bool,
 ) -> Result<Option<Cow<'a, str>>, String> {
     match column.class {
-        Class::Array if cell.shape() == Shape::Array => array_text(cell).map(|it| Some(it.into())),
+        Class::Array if cell.shape() == Shape::Array => {
+            array_text(column, cell).map(|it| Some(it.into()))
+        }
         Class::Bytes => {
             cell.text()?.map(|text| Ok(hex(&column.bytes_of(&text)?).into())).transpose()
         }
@@ -31,10 +33,13 @@ fn hex(bytes: &[u8]) -> String {
     })
 }
 
-fn array_text(array: Cell<'_>) -> Result<String, String> {
+fn array_text(column: &Column, array: Cell<'_>) -> Result<String, String> {
     let item = |item: Cell<'_>| match item.text()? {
         None => Ok("NULL".into()),
-        Some(_) if item.shape() == Shape::Array => array_text(item),
+        Some(_) if item.shape() == Shape::Array => array_text(column, item),
+        Some(text) if column.sql_type == "bytea[]" => {
+            Ok(format!("\\{}", hex(&column.bytes_of(&text)?)))
+        }
         Some(text) => Ok(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))),
     };
     Ok(format!(

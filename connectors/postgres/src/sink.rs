@@ -7,12 +7,13 @@ use std::pin::pin;
 
 use bytes::Bytes;
 use futures::SinkExt;
+use millstream_connect::kit::types::Scalar;
 use millstream_connect::{
     Connector, Guarantee, Settings, SinkConnector, SinkContext, SinkTask, bad_setting,
 };
 use millstream_connect_sql::{
-    Class, Column, Database, INFERRED, Inferred, NewColumn, OFFSETS_TABLE, Rows, SqlTask, Table,
-    Write, sink_settings,
+    Class, Column, DECLARED, Database, INFERRED, Inferred, NewColumn, NewType, OFFSETS_TABLE, Rows,
+    SqlTask, Table, Write, sink_settings,
 };
 use millstream_core::{Error, ErrorKind};
 use tokio_postgres::Statement;
@@ -254,12 +255,14 @@ impl Database for Postgres {
                 ("smallint" | "integer", _) => (Class::Integer, None),
                 _ => (Class::Other, None),
             };
-            let inferred = inferred.filter(|_| row.get::<_, Option<&str>>(4) == Some(INFERRED));
+            let comment = row.get::<_, Option<&str>>(4).unwrap_or_default();
+            let inferred = inferred.filter(|_| comment == INFERRED);
             Column {
                 name: row.get(0),
                 sql_type: row.get(1),
                 class,
                 inferred,
+                declared: comment.strip_prefix(DECLARED).and_then(|it| it.parse().ok()),
                 is_generated: row.get(3),
             }
         };
@@ -280,15 +283,20 @@ impl Database for Postgres {
         let (target, mut parts, mut comments) = (self.full_name(table), Vec::new(), String::new());
         for NewColumn { name, sql_type, .. } in columns {
             let is_there = existing.map(|table| table.columns.iter().any(|it| it.name == *name));
-            let (name, chosen) = (quoted(name), sql_type.unwrap_or_else(|it| type_for(it)));
+            let (name, chosen) = (quoted(name), type_for(*sql_type));
             parts.push(match is_there {
                 None => format!("{name} {chosen}"),
                 Some(false) => format!("ADD COLUMN IF NOT EXISTS {name} {chosen}"),
-                Some(true) => format!("ALTER COLUMN {name} TYPE {chosen}"),
+                Some(true) => {
+                    format!("ALTER COLUMN {name} TYPE {chosen} USING {name}::text::{chosen}")
+                }
             });
-            if *sql_type == Err(Inferred::Integer) {
-                comments += &format!("; COMMENT ON COLUMN {target}.{name} IS '{INFERRED}'");
-            }
+            let comment = match sql_type {
+                NewType::Inferred(Inferred::Integer) => INFERRED.into(),
+                NewType::Declared(declared) => format!("{DECLARED}{declared}"),
+                _ => continue,
+            };
+            comments += &format!("; COMMENT ON COLUMN {target}.{name} IS '{comment}'");
         }
         let key = Vec::from_iter(columns.iter().filter(|it| it.is_key).map(|it| quoted(it.name)))
             .join(", ");
@@ -329,12 +337,15 @@ impl Database for Postgres {
     }
 }
 
-fn type_for(inferred: Inferred) -> &'static str {
-    match inferred {
-        Inferred::Boolean => "boolean",
-        Inferred::Integer => "bigint",
-        Inferred::Float | Inferred::Decimal => "numeric",
-        Inferred::Json => "jsonb",
-        Inferred::Text => "text",
+fn type_for(sql_type: NewType<'_>) -> Cow<'_, str> {
+    match sql_type {
+        NewType::Chosen(chosen) => chosen.into(),
+        NewType::Declared(it) if it.scalar == Scalar::Elapsed => "interval".into(),
+        NewType::Declared(declared) => declared.to_string().into(),
+        NewType::Inferred(Inferred::Boolean) => "boolean".into(),
+        NewType::Inferred(Inferred::Integer) => "bigint".into(),
+        NewType::Inferred(Inferred::Float | Inferred::Decimal) => "numeric".into(),
+        NewType::Inferred(Inferred::Json) => "jsonb".into(),
+        NewType::Inferred(Inferred::Text) => "text".into(),
     }
 }

@@ -9,10 +9,6 @@ use millstream_core::Error;
 
 use crate::{Mapping, Table};
 
-/// Stands for a large value that an update left alone, as text and as bytes in base64.
-const UNAVAILABLE: [&str; 2] =
-    [r#""__debezium_unavailable_value""#, r#""X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==""#];
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
     Upsert,
@@ -124,7 +120,7 @@ impl<'a> Change<'a> {
     }
 
     pub(crate) fn is_unavailable(&self, cell: Cell<'_>) -> bool {
-        self.op.is_some() && UNAVAILABLE.contains(&cell.0)
+        self.op.is_some() && cell.is_unavailable()
     }
 }
 

@@ -10,5 +10,5 @@ mod task;
 
 pub use changes::{Rows, Write};
 pub use settings::Mapping;
-pub use table::{Class, Column, INFERRED, Inferred, NewColumn, Table};
+pub use table::{Class, Column, DECLARED, INFERRED, Inferred, NewColumn, NewType, Table};
 pub use task::{Database, OFFSETS_TABLE, SqlTask};

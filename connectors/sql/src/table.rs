@@ -5,9 +5,13 @@ use std::borrow::Cow;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use millstream_connect::kit::json::{Cell, Shape};
+use millstream_connect::kit::types::ColumnType;
 
 /// The comment on a column whose type was taken from its values, and so may be widened.
 pub const INFERRED: &str = "type inferred by Millstream";
+
+/// Comes before its type in the comment on a column that follows the type in its source.
+pub const DECLARED: &str = "type in its source: ";
 
 /// A table in the database.
 #[derive(Clone, Debug)]
@@ -31,6 +35,8 @@ pub struct Column {
     pub class: Class,
     /// What it was created for, if its type was inferred.
     pub inferred: Option<Inferred>,
+    /// What it was created for, if its type came with its records.
+    pub declared: Option<ColumnType>,
     /// Whether the database computes it, so that it cannot be written.
     pub is_generated: bool,
 }
@@ -104,13 +110,24 @@ impl Inferred {
     }
 }
 
+/// Where a column's type comes from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NewType<'a> {
+    /// The settings.
+    Chosen(&'a str),
+    /// Its records' headers.
+    Declared(ColumnType),
+    /// Its values.
+    Inferred(Inferred),
+}
+
 /// A column to create, or to change to a wider type.
 #[derive(Clone, Debug)]
 pub struct NewColumn<'a> {
     /// Its name, unquoted.
     pub name: &'a str,
-    /// Its type from the settings, or else what its values need.
-    pub sql_type: Result<&'a str, Inferred>,
+    /// Its type.
+    pub sql_type: NewType<'a>,
     /// Whether it is part of the primary key.
     pub is_key: bool,
 }

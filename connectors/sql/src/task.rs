@@ -6,12 +6,13 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use millstream_connect::kit::fenced;
 use millstream_connect::kit::json::Cell;
+use millstream_connect::kit::types::{self, ColumnType};
 use millstream_connect::{Claim, Message, SinkBatch, SinkTask, bad_setting};
 use millstream_core::Error;
 use uuid::Uuid;
 
 use crate::changes::{self, Action, Run};
-use crate::{Inferred, Mapping, NewColumn, Rows, Table};
+use crate::{Column, Inferred, Mapping, NewColumn, NewType, Rows, Table};
 
 /// The table that holds the sinks' offsets.
 pub const OFFSETS_TABLE: &str = "millstream_offsets";
@@ -87,7 +88,8 @@ impl<D: Database> SqlTask<D> {
         if first.action != Action::Upsert && check_name::<D>(name).is_err() {
             return Ok(false);
         }
-        let fields = fields_of(run);
+        let (fields, declared) =
+            (fields_of(run), types::declared(run.changes.iter().map(|it| it.message))?);
         for is_fresh in [false, true] {
             if is_fresh || !self.tables.contains_key(name) {
                 check_name::<D>(name)
@@ -105,7 +107,7 @@ impl<D: Database> SqlTask<D> {
                 [] => Vec::from_iter(own_key.0.iter().map(|(name, _)| &**name)),
                 key => key.iter().map(String::as_str).collect(),
             };
-            let columns = self.missing_columns(existing, &fields, &key, &own_key);
+            let columns = self.missing_columns(existing, (&fields, &declared), &key, &own_key);
             if columns.is_empty() && existing.is_some() {
                 break;
             } else if columns.is_empty() {
@@ -142,11 +144,15 @@ impl<D: Database> SqlTask<D> {
     fn missing_columns<'a>(
         &'a self,
         existing: Option<&Table>,
-        fields: &Fields<'a>,
+        (fields, declared): (&Fields<'a>, &[(String, ColumnType)]),
         key: &[&'a str],
         own_key: &millstream_connect::kit::json::Row<'_>,
     ) -> Vec<NewColumn<'a>> {
         let mut wanted = IndexMap::<Cow<'_, str>, (&str, Option<Inferred>)>::new();
+        // A table's own order is kept where it is known.
+        for (name, (inferred, _)) in fields.iter().filter(|_| !declared.is_empty()) {
+            wanted.insert(D::fold(name), (name, *inferred));
+        }
         for &name in key.iter().filter(|_| existing.is_none()) {
             let in_row = fields.get(name).and_then(|it| it.0);
             wanted.insert(
@@ -160,18 +166,20 @@ impl<D: Database> SqlTask<D> {
         for (name, (inferred, _)) in fields {
             wanted.entry(D::fold(name)).or_insert((name, *inferred));
         }
-        let known: HashMap<_, _> = existing
-            .iter()
-            .flat_map(|it| &it.columns)
-            .map(|it| (D::fold(&it.name), it.inferred))
-            .collect();
+        let known: HashMap<_, _> =
+            existing.iter().flat_map(|it| &it.columns).map(|it| (D::fold(&it.name), it)).collect();
         let needed = |(folded, (name, inferred)): (Cow<'_, str>, (&'a str, Option<Inferred>))| {
-            let sql_type = match (known.get(&folded), self.mapping.types.get(name)) {
-                (None, Some(chosen)) => Ok(chosen.as_str()),
+            let declared = declared.iter().find(|it| it.0 == name).map(|it| it.1);
+            let sql_type = match (known.get(&folded), self.mapping.types.get(name), declared) {
+                (None, Some(chosen), _) => NewType::Chosen(chosen),
+                (None, None, Some(declared)) => NewType::Declared(declared),
                 // A field that has only been null has no type yet.
-                (None, None) => Err(inferred?),
-                (Some(&was), _) => Err(inferred.filter(|it| {
-                    it.is_number() && was.is_some_and(|was| was.is_number() && was < *it)
+                (None, None, None) => NewType::Inferred(inferred?),
+                (Some(Column { declared: Some(was), .. }), _, Some(now)) => {
+                    NewType::Declared(Some(was.and(now)).filter(|wider| wider != was)?)
+                }
+                (Some(was), ..) => NewType::Inferred(inferred.filter(|it| {
+                    it.is_number() && was.inferred.is_some_and(|was| was.is_number() && was < *it)
                 })?),
             };
             Some(NewColumn { name, sql_type, is_key: existing.is_none() && key.contains(&name) })

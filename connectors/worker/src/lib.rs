@@ -15,9 +15,9 @@ mod transform;
 mod worker;
 
 pub use api::{
-    Batching, Claim, Connector, Guarantee, Mark, Message, Premature, Reporter, SinkBatch,
-    SinkConnector, SinkContext, SinkPart, SinkTask, SourceBatch, SourceConnector, SourceContext,
-    bad_setting, sink, source,
+    Batching, Change, ChangeSource, Claim, Connector, Guarantee, Mark, Message, Operation,
+    Premature, Reporter, SinkBatch, SinkConnector, SinkContext, SinkPart, SinkTask, SourceBatch,
+    SourceConnector, SourceContext, bad_setting, changes, follow, sink, source,
 };
 pub use config::{Config, Kind, Period, Setting, Settings, Size};
 pub use control::{ConnectorStatus, Connectors, State, StoredOffset, TaskStatus};

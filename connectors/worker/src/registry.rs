@@ -35,11 +35,31 @@ pub struct Plugin {
     pub guarantee: Guarantee,
     /// Its own settings.
     pub settings: Settings,
+    pub(crate) foreign_classes: &'static [&'static str],
+    translate: fn(Values) -> Result<Values, Error>,
+    writes_tables: bool,
     max_tasks: u32,
-    build: fn(&Values) -> Result<Role, Error>,
+    build: Build,
 }
 
+/// Makes a connector of a name and settings.
+type Build = fn(&str, &Values) -> Result<Role, Error>;
+
 impl Plugin {
+    fn of<C: Connector>(kind: Kind, build: Build) -> Self {
+        Self {
+            type_name: C::TYPE,
+            kind,
+            guarantee: C::GUARANTEE,
+            settings: C::settings(),
+            foreign_classes: &[],
+            translate: Ok,
+            writes_tables: false,
+            max_tasks: MAX_TASKS,
+            build,
+        }
+    }
+
     /// Its `connector.class` in the REST API, such as `file-source`.
     pub fn class(&self) -> String {
         format!("{}-{}", self.type_name, self.kind)
@@ -55,24 +75,28 @@ impl Registry {
     /// Adds a source, in place of any with the same type.
     #[must_use]
     pub fn source<C: SourceConnector>(self) -> Self {
-        self.add::<C>(Kind::Source, C::MAX_TASKS, |it| Ok(Role::Source(Arc::new(build::<C>(it)?))))
+        self.add(Plugin {
+            foreign_classes: C::FOREIGN_CLASSES,
+            translate: C::translate,
+            writes_tables: C::WRITES_TABLES,
+            max_tasks: C::MAX_TASKS,
+            ..Plugin::of::<C>(Kind::Source, |name, it| {
+                Ok(Role::Source(Arc::new(build::<C>(name, it)?)))
+            })
+        })
     }
 
     /// Adds a sink, in place of any with the same type.
     #[must_use]
     pub fn sink<C: SinkConnector>(self) -> Self {
-        self.add::<C>(Kind::Sink, MAX_TASKS, |it| Ok(Role::Sink(Arc::new(build::<C>(it)?))))
+        self.add(Plugin::of::<C>(Kind::Sink, |name, it| {
+            Ok(Role::Sink(Arc::new(build::<C>(name, it)?)))
+        }))
     }
 
-    fn add<C: Connector>(
-        mut self,
-        kind: Kind,
-        max_tasks: u32,
-        build: fn(&Values) -> Result<Role, Error>,
-    ) -> Self {
-        self.0.retain(|it| (it.type_name, it.kind) != (C::TYPE, kind));
-        let (type_name, guarantee, settings) = (C::TYPE, C::GUARANTEE, C::settings());
-        self.0.push(Plugin { type_name, kind, guarantee, settings, max_tasks, build });
+    fn add(mut self, plugin: Plugin) -> Self {
+        self.0.retain(|it| (it.type_name, it.kind) != (plugin.type_name, plugin.kind));
+        self.0.push(plugin);
         self
     }
 
@@ -96,6 +120,13 @@ impl Registry {
         checked.map_err(|error| prepared.explain(&error))
     }
 
+    /// Has a source remove what it keeps in the system that it reads, and names each such thing.
+    pub async fn release(&self, config: &Config) -> Result<Vec<String>, Error> {
+        let prepared = self.prepare(config)?;
+        let Role::Source(connector) = &prepared.role else { return Ok(Vec::new()) };
+        connector.release().await.map_err(|error| prepared.explain(&error))
+    }
+
     pub(crate) fn prepare(&self, config: &Config) -> Result<Arc<Prepared>, Error> {
         self.read(config).map(Arc::new).map_err(|error| config.locate(error))
     }
@@ -107,21 +138,28 @@ impl Registry {
             return Err(bad_setting("name", problem));
         }
         let of_kind = || self.0.iter().filter(|plugin| plugin.kind == *kind);
-        let plugin = of_kind().find(|plugin| plugin.type_name == type_name).ok_or_else(|| {
-            let known = Vec::from_iter(of_kind().map(|plugin| plugin.type_name)).join(", ");
-            let problem = match &**type_name {
-                "" => "this setting is required".into(),
-                given => format!("{given:.40?} is no {kind}"),
-            };
-            bad_setting("type", format_args!("{problem}; choose from {known}"))
-        })?;
+        let is_foreign = |plugin: &Plugin| plugin.foreign_classes.contains(&type_name.as_str());
+        let plugin =
+            of_kind().find(|it| it.type_name == type_name || is_foreign(it)).ok_or_else(|| {
+                let known = Vec::from_iter(of_kind().map(|plugin| plugin.type_name)).join(", ");
+                let problem = match &**type_name {
+                    "" => "this setting is required".into(),
+                    given => format!("{given:.40?} is no {kind}"),
+                };
+                bad_setting("type", format_args!("{problem}; choose from {known}"))
+            })?;
         let is_common = |(key, _): &(String, String)| {
             Common::KEYS.contains(&key.split('.').next().unwrap_or(key))
         };
-        let (common, own): (Values, Values) =
+        let (mut common, mut own): (Values, Values) =
             secrets::resolve(&config.values).map_err(unfit)?.into_iter().partition(is_common);
+        if is_foreign(plugin) {
+            let translated: Values;
+            (translated, own) = (plugin.translate)(own)?.into_iter().partition(is_common);
+            common.extend(translated);
+        }
         let (role, common): (_, Common) =
-            ((plugin.build)(&own)?, config::read(&common, &[]).map_err(unfit)?);
+            ((plugin.build)(name, &own)?, config::read(&common, &[]).map_err(unfit)?);
 
         let wrong_side =
             if *kind == Kind::Source { ["topics", "parent_timeout"] } else { ["new_topics"; 2] };
@@ -153,6 +191,7 @@ impl Registry {
             config: config.clone(),
             tasks: common.tasks.min(plugin.max_tasks),
             guarantee: plugin.guarantee,
+            writes_tables: plugin.writes_tables,
             transforms: Transforms::new(&common.transform)?,
             common,
             role,
@@ -164,8 +203,9 @@ fn unfit(problem: BadSetting) -> Error {
     Error::new(ErrorKind::Invalid, problem)
 }
 
-fn build<C: Connector>(values: &Values) -> Result<C, Error> {
-    let connector: C = config::read(values, &Common::KEYS).map_err(unfit)?;
+fn build<C: Connector>(name: &str, values: &Values) -> Result<C, Error> {
+    let mut connector: C = config::read(values, &Common::KEYS).map_err(unfit)?;
+    connector.take_name(name);
     connector.validate().map(|()| connector)
 }
 
@@ -175,6 +215,7 @@ pub(crate) struct Prepared {
     pub(crate) common: Common,
     pub(crate) tasks: u32,
     pub(crate) guarantee: Guarantee,
+    pub(crate) writes_tables: bool,
     pub(crate) transforms: Transforms,
     pub(crate) role: Role,
 }
@@ -212,6 +253,7 @@ pub(crate) trait AnySource: Send + Sync {
     fn check(&self) -> Outcome<'_>;
     fn source(&self, context: SourceContext) -> Source<SourceBatch>;
     fn destination(&self) -> Option<Location>;
+    fn release(&self) -> Outcome<'_, Vec<String>>;
 }
 
 impl<C: SourceConnector> AnySource for C {
@@ -225,6 +267,10 @@ impl<C: SourceConnector> AnySource for C {
 
     fn destination(&self) -> Option<Location> {
         SourceConnector::destination(self)
+    }
+
+    fn release(&self) -> Outcome<'_, Vec<String>> {
+        SourceConnector::release(self).boxed()
     }
 }
 

@@ -11,7 +11,7 @@ use millstream_core::Error;
 
 use crate::config::TransformSettings;
 use crate::kit::json::{self, Cell, Row};
-use crate::kit::{Template, check_topic_name};
+use crate::kit::{Template, check_topic_name, types};
 use crate::{Message, bad_setting};
 
 const MAX_OUTPUTS: usize = 10_000;
@@ -83,9 +83,9 @@ impl Transforms {
         };
         let values =
             run(filter, message, input).map_err(|problem| format!("transform.jq: {problem}"))?;
-        outputs.extend(
-            values.into_iter().map(|value| Message { value: Some(value), ..message.clone() }),
-        );
+        let mut untyped = message.clone();
+        types::forget(&mut untyped, |_| true);
+        outputs.extend(values.into_iter().map(|it| Message { value: Some(it), ..untyped.clone() }));
         Ok(())
     }
 
@@ -138,6 +138,9 @@ impl Transforms {
                 parse(&value).map_err(|problem| format!("transform.mask: {problem}"))?;
             self.mask.iter().for_each(|path| mask(&mut value, path));
             message.value = Some(value.to_string().into());
+            let is_masked =
+                |name: &str| self.mask.iter().any(|path| path.rsplit('.').next() == Some(name));
+            types::forget(message, is_masked);
         }
         Ok(())
     }

@@ -41,6 +41,12 @@ enum Action {
         #[arg(required = true)]
         file: Vec<PathBuf>,
     },
+    /// Remove what stopped sources keep in their databases: replication slots and publications
+    Release {
+        /// The connector files
+        #[arg(required = true)]
+        file: Vec<PathBuf>,
+    },
     /// Run a worker that shares connectors with its group, behind Kafka Connect's REST API
     Worker {
         /// The workers' consumer group
@@ -107,6 +113,9 @@ impl Connect {
             }
             Action::Check { file } => {
                 unless_interrupted(&interrupt, run::check(&file, &registry)).await
+            }
+            Action::Release { file } => {
+                unless_interrupted(&interrupt, run::release(&file, &registry)).await
             }
             Action::Worker { group, http } => {
                 run::serve(&group, http, registry, &self.connection, interrupt).await

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use futures::future::join_all;
-use millstream_connect::{Config, Registry, Worker};
+use millstream_connect::{Config, Kind, Registry, Worker};
 use millstream_log::Log;
 use tokio::net::TcpListener;
 
@@ -95,7 +95,7 @@ pub(super) async fn check(files: &[PathBuf], registry: &Registry) -> Outcome {
             Err(_) => Err(format!("{name}: no answer in {CHECK_TIMEOUT:?}")),
         };
         failed += usize::from(line.is_err());
-        print(format_args!("{}\n", printable(&line.unwrap_or_else(|problem| problem))))?;
+        print(format_args!("{}\n", printable_lines(&line.unwrap_or_else(|problem| problem))))?;
     }
     match failed {
         0 => Ok(()),
@@ -104,6 +104,23 @@ pub(super) async fn check(files: &[PathBuf], registry: &Registry) -> Outcome {
             counted(configs.len() as u64, "connector")
         ))),
     }
+}
+
+pub(super) async fn release(files: &[PathBuf], registry: &Registry) -> Outcome {
+    for config in read(files)?.iter().filter(|it| it.kind() == Kind::Source) {
+        match &registry.release(config).await?[..] {
+            [] => note(format_args!("source {}: there is nothing to remove", config.name())),
+            removed => {
+                note(format_args!("source {}: removed {}", config.name(), removed.join(" and ")))
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A message keeps its line breaks.
+pub(super) fn printable_lines(text: &str) -> String {
+    Vec::from_iter(text.lines().map(printable)).join("\n")
 }
 
 pub(super) async fn serve(

@@ -21,7 +21,10 @@ pub(super) fn for_people(connectors: &[ConnectorStatus]) -> String {
         if tasks.is_empty() {
             table.row([name, &type_name, &"", own_state, &"", &"", &"", &""]);
         }
-        for TaskStatus { id, state, worker_id, trace, records, dead_letters, lag, .. } in tasks {
+        for TaskStatus {
+            id, state, worker_id, trace, records, dead_letters, lag, figures, ..
+        } in tasks
+        {
             let state = if *state == State::Unassigned && *own_state == State::Stopped {
                 own_state
             } else {
@@ -37,9 +40,18 @@ pub(super) fn for_people(connectors: &[ConnectorStatus]) -> String {
                 dead_letters,
                 &joined(lag),
             ]);
-            remarks.extend(
-                trace.iter().map(|trace| format!("\n{name} task {id}: {}\n", printable(trace))),
-            );
+            if !figures.is_empty() {
+                let each = figures
+                    .iter()
+                    .map(|(name, value)| format!("{} {value}", name.replace('_', " ")));
+                remarks += &format!(
+                    "\n{name} task {id}: {}\n",
+                    printable(&Vec::from_iter(each).join(", "))
+                );
+            }
+            remarks.extend(trace.iter().map(|trace| {
+                format!("\n{name} task {id}: {}\n", super::run::printable_lines(trace))
+            }));
         }
     }
     format!("{table}{remarks}")

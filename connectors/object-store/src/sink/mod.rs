@@ -51,7 +51,7 @@ pub struct ObjectStoreSink {
     /// Or once a record has waited this long.
     #[serde(default = "default_flush_after")]
     flush_after: Period,
-    /// In Parquet, a column's type. The default follows the values in each object.
+    /// In Parquet, a column's type. The default is the one that its records declare, or else follows the values in each object.
     #[serde(default)]
     types: BTreeMap<String, ColumnType>,
     #[serde(default)]

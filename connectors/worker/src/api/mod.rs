@@ -1,20 +1,22 @@
 //! What a connector implements, and what it is given.
 
+mod change;
 mod marks;
 mod message;
 mod pipeline;
 mod sink;
 mod source;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
+pub use change::{Change, ChangeSource, Operation};
 pub use marks::{Claim, Mark};
 pub use message::Message;
 use millstream_core::{Error, ErrorKind};
 use parking_lot::Mutex;
-pub use pipeline::{sink, source};
+pub use pipeline::{changes, follow, sink, source};
 use serde::de::DeserializeOwned;
 pub use sink::{Batching, Premature, SinkBatch, SinkConnector, SinkContext, SinkPart, SinkTask};
 pub use source::{SourceBatch, SourceConnector, SourceContext};
@@ -38,6 +40,11 @@ pub trait Connector: DeserializeOwned + Send + Sync + 'static {
     /// Describes its settings, for manuals and the REST API.
     fn settings() -> Settings {
         Settings::default()
+    }
+
+    /// Is told the connector's name, for settings whose defaults follow it.
+    fn take_name(&mut self, name: &str) {
+        _ = name;
     }
 
     /// Refuses settings that cannot work, with [`bad_setting`]. It must do no I/O.
@@ -75,7 +82,9 @@ pub(crate) struct Report {
     pub(crate) records: u64,
     pub(crate) dead_letters: u64,
     pub(crate) lag: Option<u64>,
+    pub(crate) figures: BTreeMap<String, u64>,
     pub(crate) waiting: Option<String>,
+    pub(crate) remark: Option<String>,
     /// Why it is to be restarted, and whether that is an outage.
     pub(crate) failure: Option<(String, bool)>,
     /// Those used since the last status.
@@ -86,6 +95,16 @@ impl Reporter {
     /// Says how many records a source has yet to read.
     pub fn lag(&self, records: u64) {
         self.0.lock().lag = Some(records);
+    }
+
+    /// Sets a figure of its own, which shows in the status and the metrics. Name it in snake case.
+    pub fn figure(&self, name: &str, value: u64) {
+        self.0.lock().figures.insert(name.into(), value);
+    }
+
+    /// Says what its user should know, until it says something else. Empty text says nothing.
+    pub fn remark(&self, text: impl Into<String>) {
+        self.0.lock().remark = Some(text.into()).filter(|text| !text.is_empty());
     }
 
     /// Says what the task is waiting for, until its next commit.

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millstream_core::{BoxError, Error, Flow, Origin, Sink, Source};
+use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 use uuid::Uuid;
 
-use super::{Claim, Mark, Message, Reporter, SinkBatch, SinkContext, SinkPart, SourceContext};
+use super::{
+    Change, Claim, Mark, Message, Reporter, SinkBatch, SinkContext, SinkPart, SourceContext,
+};
 use crate::registry::{AnyTask, Role};
 use crate::{Config, Registry, invalid};
 
@@ -18,6 +21,30 @@ const MIN_LINGER: Duration = Duration::from_millis(10);
 ///
 /// Input that it cannot read fails the stream. Its transforms apply.
 pub fn source(registry: &Registry, config: &Config) -> Result<Source<Message>, Error> {
+    read(registry, config, true)
+}
+
+/// Like [`source`], but it goes on with whatever comes. An outage fails the stream.
+pub fn follow(registry: &Registry, config: &Config) -> Result<Source<Message>, Error> {
+    read(registry, config, false)
+}
+
+/// The rows of the tables that `config` captures, and then their changes, with no log.
+///
+/// Nothing keeps its place, so each run begins with a copy. It leaves no replication slot behind.
+pub fn changes<T: DeserializeOwned + Send + 'static>(
+    registry: &Registry,
+    config: &Config,
+) -> Result<Source<Change<T>>, Error> {
+    let events = follow(registry, config)?.filter_map(|message| message.value);
+    Ok(events.try_map(|event| Ok(serde_json::from_slice(&event)?)))
+}
+
+fn read(
+    registry: &Registry,
+    config: &Config,
+    stops_at_end: bool,
+) -> Result<Source<Message>, Error> {
     let prepared = registry.prepare(config)?;
     let Role::Source(connector) = prepared.role.clone() else {
         return Err(invalid(format!("{} is a sink", config.name())));
@@ -26,7 +53,7 @@ pub fn source(registry: &Registry, config: &Config) -> Result<Source<Message>, E
         name: config.name().into(),
         task: 0,
         tasks: 1,
-        stops_at_end: true,
+        stops_at_end,
         positions: Default::default(),
         logs: None,
         reporter: Reporter::default(),

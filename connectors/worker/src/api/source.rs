@@ -19,6 +19,13 @@ pub trait SourceConnector: Connector {
     /// How many tasks can share its work.
     const MAX_TASKS: u32 = 1;
 
+    /// Whether each topic is a table. One that it creates then has one partition, so that all its
+    /// records are in order, and is compacted if they have keys, unless `new_topics` says otherwise.
+    const WRITES_TABLES: bool = false;
+
+    /// The classes of other programs' connectors, whose configs [`translate`](Self::translate) takes.
+    const FOREIGN_CLASSES: &[&str] = &[];
+
     /// The batches of one task, from its last commit on. A task that completes stays done until it
     /// is restarted.
     fn source(&self, context: SourceContext) -> Source<SourceBatch>;
@@ -26,6 +33,16 @@ pub trait SourceConnector: Connector {
     /// The log that takes its records and positions, if that is not the worker's.
     fn destination(&self) -> Option<Location> {
         None
+    }
+
+    /// Removes what it keeps in the system that it reads, and names each thing that it removed.
+    fn release(&self) -> impl Future<Output = Result<Vec<String>, Error>> + Send {
+        async { Ok(Vec::new()) }
+    }
+
+    /// Its own settings for the config of one of its [`FOREIGN_CLASSES`](Self::FOREIGN_CLASSES).
+    fn translate(foreign: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, Error> {
+        Ok(foreign)
     }
 }
 

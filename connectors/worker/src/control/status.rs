@@ -1,5 +1,6 @@
 //! What connectors and their tasks are doing.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -70,7 +71,7 @@ pub struct TaskStatus {
     pub state: State,
     /// The worker that runs it, or ran it last.
     pub worker_id: String,
-    /// Why it has failed, or what it is waiting for.
+    /// Why it has failed, what it is waiting for, or what it remarks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<String>,
     /// The records that it has moved since that worker took it.
@@ -79,6 +80,9 @@ pub struct TaskStatus {
     pub dead_letters: u64,
     /// The offsets that it has yet to read, if it knows.
     pub lag: Option<u64>,
+    /// What else its connector measures, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub figures: BTreeMap<String, u64>,
 }
 
 /// The record under `status/<connector>/<task>`.

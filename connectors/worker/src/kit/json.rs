@@ -79,6 +79,17 @@ impl<'a> Cell<'a> {
     /// JSON's null.
     pub const NULL: Self = Self("null");
 
+    /// Whether it stands for a large value that an update left alone: as text, as bytes in base64
+    /// or as an array.
+    pub fn is_unavailable(self) -> bool {
+        matches!(
+            self.0,
+            r#""__debezium_unavailable_value""#
+                | r#""X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==""#
+                | r#"["__debezium_unavailable_value"]"#
+        )
+    }
+
     /// What it holds.
     #[inline]
     pub fn shape(self) -> Shape {

@@ -2,6 +2,7 @@
 
 pub mod json;
 mod template;
+pub mod types;
 
 use millstream_core::{BoxError, Error, ErrorKind};
 pub use template::Template;

@@ -23,7 +23,10 @@ pub(super) type Flat = BTreeMap<String, Value>;
 
 pub(super) fn plugin<'a>(registry: &'a Registry, class: &str) -> Option<&'a Plugin> {
     let by_type = Vec::from_iter(registry.plugins().iter().filter(|it| it.type_name == class));
-    let by_class = registry.plugins().iter().find(|it| it.class() == class);
+    let by_class = registry
+        .plugins()
+        .iter()
+        .find(|it| it.class() == class || it.foreign_classes.contains(&class));
     by_class.or(by_type.first().copied().filter(|_| by_type.len() == 1))
 }
 
@@ -50,7 +53,9 @@ pub(super) fn from_flat(
     })?;
     let tasks = values.remove(TASKS);
     values.extend(tasks.map(|tasks| ("tasks".into(), tasks)));
-    let mut config = Config::new(plugin.kind, name, plugin.type_name);
+    let is_foreign = plugin.foreign_classes.contains(&class.as_str());
+    let mut config =
+        Config::new(plugin.kind, name, if is_foreign { &class } else { plugin.type_name });
     config.values = values;
     Ok(config)
 }
@@ -59,7 +64,10 @@ fn to_flat(config: &Config, mut values: Values) -> Values {
     let tasks = values.remove("tasks");
     values.extend(tasks.map(|tasks| (TASKS.into(), tasks)));
     values.insert("name".into(), config.name.clone());
-    values.insert(CLASS.into(), format!("{}-{}", config.type_name, config.kind));
+    // Another program's class is a Java name, and stays as it was given.
+    let suffix =
+        if config.type_name.contains('.') { String::new() } else { format!("-{}", config.kind) };
+    values.insert(CLASS.into(), format!("{}{suffix}", config.type_name));
     values
 }
 

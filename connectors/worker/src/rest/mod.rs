@@ -1,6 +1,7 @@
 //! Kafka Connect's REST API.
 
 mod connectors;
+mod metrics;
 mod offsets;
 mod plugins;
 
@@ -69,6 +70,7 @@ pub(crate) fn routes(
     Router::new()
         .route("/", get(root))
         .route("/health", get(health))
+        .route("/metrics", get(metrics::show))
         .route("/connectors", get(list).post(create))
         .route("/connectors/", get(list).post(create))
         .nest("/connectors/{name}", one)

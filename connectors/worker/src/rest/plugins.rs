@@ -74,7 +74,8 @@ pub(super) async fn validate(
 ) -> Reply {
     let plugin = find(&api, &class)?;
     let mut values: Values = text_of(flat).filter_map(|(key, text)| Some((key, text?))).collect();
-    values.insert(CLASS.into(), plugin.class());
+    let foreign = plugin.foreign_classes.iter().find(|it| **it == class);
+    values.insert(CLASS.into(), foreign.map_or_else(|| plugin.class(), |it| (*it).into()));
     let (shown, name) =
         (secrets::masked(&values), values.get("name").map_or("unnamed".into(), String::clone));
     let checked = from_flat(&api.registry, &name, values).and_then(|it| api.registry.validate(&it));

@@ -81,7 +81,7 @@ impl<'a> Output<'a> {
         }
         let found = match topics::find(&self.client, topic).await? {
             Some(found) => found,
-            None => self.client.ensure_topic(self.new_topic(topic)).await.map_err(from_client)?,
+            None => self.client.ensure_topic(self.new_topic(message)).await.map_err(from_client)?,
         };
         if let Some(partition) = message.partition.filter(|&it| it >= found.partition_count()) {
             return Err(Error::new(
@@ -111,7 +111,8 @@ impl<'a> Output<'a> {
         Ok(place)
     }
 
-    fn new_topic(&self, topic: &str) -> NewTopic {
+    fn new_topic(&self, first: &Message) -> NewTopic {
+        let topic = &*first.topic;
         let (common, mut new) = (&self.task.connector.common, NewTopic::new(topic));
         if common.dead_letters.as_deref() == Some(topic) {
             return new
@@ -119,6 +120,12 @@ impl<'a> Output<'a> {
                 .config("max.message.bytes", MAX_DEAD_LETTER_BYTES.to_string());
         }
         let settings: &crate::config::NewTopics = &common.new_topics;
+        if self.task.connector.writes_tables {
+            new = new.partitions(1);
+            if first.key.is_some() && !settings.config.contains_key("cleanup.policy") {
+                new = new.config("cleanup.policy", "compact");
+            }
+        }
         new = settings.partitions.into_iter().fold(new, NewTopic::partitions);
         new = settings.replicas.into_iter().fold(new, NewTopic::replicas);
         settings.config.iter().fold(new, |new, (key, value)| new.config(key, value))
@@ -130,8 +137,10 @@ impl<'a> Output<'a> {
         let Target { topic, max_batch_bytes, .. } = &self.targets[place];
         let (key, value) = (message.key.as_deref(), message.value.as_deref());
         if BatchBuilder::new().would_exceed(*max_batch_bytes, 0, key, value, headers(message)) {
+            let key = key.map(|key| format!(" with the key {:.200}", String::from_utf8_lossy(key)));
             return Err(format!(
-                "it is larger than the {max_batch_bytes} bytes of `max.message.bytes` in the topic {topic}"
+                "the record{} is larger than the {max_batch_bytes} bytes of `max.message.bytes` in the topic {topic}",
+                key.unwrap_or_default()
             ));
         }
         Ok(())

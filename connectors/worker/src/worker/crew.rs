@@ -179,10 +179,11 @@ impl Member {
             Some((trace, true)) => (State::Restarting, Some(trace)),
             Some((trace, false)) => (State::Failed, Some(trace)),
             None if self.is_paused => (State::Paused, None),
-            None => (State::Running, report.waiting.clone()),
+            None => (State::Running, report.waiting.clone().or(report.remark.clone())),
         };
         let (records, dead_letters, lag) = (report.records, report.dead_letters, report.lag);
-        TaskStatus { id, state, worker_id: worker_id.into(), trace, records, dead_letters, lag }
+        let (worker_id, figures) = (worker_id.into(), report.figures.clone());
+        TaskStatus { id, state, worker_id, trace, records, dead_letters, lag, figures }
     }
 
     async fn post(

@@ -1,0 +1,268 @@
+//! Copies tables: all at once before the stream begins, and later piece by piece beside it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use millstream_connect::kit::outage;
+use millstream_connect::{Reporter, SourceBatch};
+use millstream_core::{Error, ErrorKind};
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::tables::{CopyState, TableState, position_name};
+use crate::{Capture, Cells, Database, Events, Outcome, Reader, Table, Tables, View};
+
+pub(crate) const BATCH_BYTES: usize = 1 << 20;
+/// A table is locked against changes of its columns for as long as one read takes.
+const READ_BYTES: usize = 8 << 20;
+const FIRST_READ_ROWS: usize = 1000;
+/// How long a table's last row waits to learn whether it is the last of all.
+const LAST_ROW_PATIENCE: Duration = Duration::from_secs(1);
+
+/// What all the copies of one task share.
+pub(crate) struct Copying {
+    pub(crate) capture: Arc<Capture>,
+    pub(crate) batches: mpsc::Sender<SourceBatch>,
+    reporter: Reporter,
+    /// When the rate allows the next read.
+    next_read: Mutex<Instant>,
+    rows: AtomicU64,
+    has_begun: AtomicBool,
+}
+
+impl Copying {
+    pub(crate) fn new(
+        capture: Arc<Capture>,
+        batches: mpsc::Sender<SourceBatch>,
+        reporter: Reporter,
+    ) -> Self {
+        let (next_read, (rows, has_begun)) = (Mutex::new(Instant::now()), Default::default());
+        Self { capture, batches, reporter, next_read, rows, has_begun }
+    }
+
+    pub(crate) async fn send(&self, batch: SourceBatch) -> Outcome {
+        self.batches.send(batch).await.map_err(|_| outage("the task has stopped"))
+    }
+
+    pub(crate) fn next_read(&self) -> Instant {
+        *self.next_read.lock()
+    }
+
+    /// Shows how much is left, of which `done` rows were copied by earlier reads.
+    pub(crate) fn report(&self, left: &[Table], done: u64) {
+        let rows: u64 = left.iter().map(|table| table.rows).sum();
+        self.rows.store(rows.saturating_sub(done), Relaxed);
+        self.reporter.figure("tables_to_copy", left.len() as u64);
+        self.reporter.figure("rows_to_copy", self.rows.load(Relaxed));
+    }
+
+    fn count(&self, rows: u64) {
+        let left = self.rows.fetch_update(Relaxed, Relaxed, |it| Some(it.saturating_sub(rows)));
+        self.reporter.figure("rows_to_copy", left.unwrap_or_default().saturating_sub(rows));
+    }
+
+    /// Takes the next turn that the rate allows for reading so many rows.
+    fn book(&self, rows: usize) -> Instant {
+        let (mut next, rate) = (self.next_read.lock(), self.capture.snapshot_rate);
+        let turn = Instant::now().max(*next);
+        *next = turn + rate.map_or(Duration::ZERO, |it| Duration::from_secs(rows as u64) / it);
+        turn
+    }
+}
+
+/// A row that has been read.
+#[derive(Debug, Default)]
+pub struct CopiedRow {
+    /// Its columns.
+    pub cells: Cells,
+    /// Its key, as its reader takes it back.
+    pub key: Vec<String>,
+}
+
+/// Turns the rows of one view into batches, each with the position that it brings its table to.
+pub struct Copier<C> {
+    shared: Arc<Copying>,
+    view: View<C>,
+    state: TableState<C>,
+    progress: CopyState,
+    is_first_copy: bool,
+    events: Events,
+    /// The reader fills it in, and then calls [`push`](Self::push).
+    pub row: CopiedRow,
+    /// The row before, whose event must say if it is the last.
+    held: Option<CopiedRow>,
+    /// The rows and the bytes of events that have been sent.
+    sent: (usize, usize),
+}
+
+impl<C: Serialize + Clone + Send> Copier<C> {
+    pub(crate) fn new(
+        shared: Arc<Copying>,
+        view: View<C>,
+        mut state: TableState<C>,
+        is_first_copy: bool,
+    ) -> Outcome<Self> {
+        let mut progress = state.copy.take().unwrap_or_default();
+        if progress.rows > 0 && !view.shape.is_keyed() {
+            if !state.is_asked() {
+                return Err(interrupted(&view.shape.name));
+            }
+            progress = CopyState { must_empty: true, ..CopyState::default() };
+        }
+        let key = view.shape.key_names();
+        if std::mem::replace(&mut progress.key, key) != progress.key {
+            progress.after.clear();
+        }
+        // A copy that is resumed has only what its first view had for certain. One that is made
+        // beside the stream, from many views, leaves every change to be an event.
+        if progress.rows == 0 && !(progress.is_repeat && view.shape.is_keyed()) {
+            state.cut = view.cut.clone().filter(|_| is_first_copy || !view.shape.is_keyed());
+        }
+        let mut events = Events::new(&shared.capture);
+        if std::mem::take(&mut progress.must_empty) {
+            events.truncate(&view.shape, &view.provenance);
+        }
+        let (row, held, sent) = Default::default();
+        Ok(Self { shared, view, state, progress, is_first_copy, events, row, held, sent })
+    }
+
+    /// Takes the row that has been filled in.
+    #[inline]
+    pub async fn push(&mut self) -> Outcome {
+        let spare = self.emit_held(None).unwrap_or_default();
+        self.held = Some(std::mem::replace(&mut self.row, spare));
+        self.row.cells.clear();
+        // A table without a key cannot resume, so it goes in one piece if it can.
+        let is_whole = !self.view.shape.is_keyed() && self.sent.0 == 0;
+        let limit = if is_whole { self.shared.capture.transaction_bytes } else { BATCH_BYTES };
+        if self.events.bytes() >= limit { self.send(false).await } else { Ok(()) }
+    }
+
+    fn emit_held(&mut self, last: Option<&'static str>) -> Option<CopiedRow> {
+        let mut row = self.held.take()?;
+        let is_very_first = self.progress.rows == 0 && !self.shared.has_begun.swap(true, Relaxed);
+        let snapshot = match last {
+            _ if !self.is_first_copy => "incremental",
+            Some("last") => "last",
+            _ if is_very_first => "first",
+            Some(last) => last,
+            None if self.progress.rows == 0 => "first_in_data_collection",
+            None => "true",
+        };
+        self.events.copied(&self.view.shape, &row.cells, &self.view.provenance, snapshot);
+        self.progress.rows += 1;
+        std::mem::swap(&mut self.progress.after, &mut row.key);
+        Some(row)
+    }
+
+    async fn send(&mut self, is_done: bool) -> Outcome {
+        self.state.copy = (!is_done).then(|| self.progress.clone());
+        let (bytes, messages) = (self.events.bytes(), self.events.take());
+        self.sent = (self.sent.0 + messages.len(), self.sent.1 + bytes);
+        self.shared.count(messages.len() as u64);
+        let name = position_name(&self.view.shape.name);
+        self.shared.send(SourceBatch::new(messages).position(&name, &self.state)).await
+    }
+
+    /// Reads on, once the rate allows it. Answers whether there may be more.
+    pub(crate) async fn read(
+        &mut self,
+        reader: &mut impl Reader<C>,
+        limit: usize,
+    ) -> Outcome<bool> {
+        let rate = self.shared.capture.snapshot_rate;
+        let limit = limit.min(rate.map_or(usize::MAX, |rate| rate.div_ceil(10) as usize));
+        if rate.is_some() {
+            sleep_until(self.shared.book(limit)).await;
+        }
+        let after = self.held.as_ref().map_or(&self.progress.after, |row| &row.key).clone();
+        reader.read(&after, limit, self).await
+    }
+
+    /// How many rows to read at a time, going by those so far.
+    pub(crate) fn read_rows(&self) -> usize {
+        let (rows, bytes) = self.sent;
+        (READ_BYTES * rows).checked_div(bytes).unwrap_or(FIRST_READ_ROWS).max(1)
+    }
+
+    pub(crate) async fn read_all(&mut self, reader: &mut impl Reader<C>) -> Outcome {
+        while self.read(reader, self.read_rows()).await? {
+            if self.view.shape.is_keyed() {
+                self.send(false).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends all that it has read, and gives its table's position.
+    pub(crate) async fn finish(
+        &mut self,
+        last: Option<&'static str>,
+        is_done: bool,
+    ) -> Outcome<TableState<C>> {
+        self.emit_held(last);
+        self.send(is_done).await.map(|()| self.state.clone())
+    }
+}
+
+fn interrupted(table: &str) -> Error {
+    let problem = format!(
+        "the copy of {table} was interrupted, and without a primary key there is no telling which \
+         rows are missing; put it in `copy_again` to truncate it in the log and copy it whole"
+    );
+    Error::new(ErrorKind::Invalid, problem)
+}
+
+/// The first copy, of several tables at a time.
+pub(crate) async fn copy_all<D: Database>(
+    shared: &Arc<Copying>,
+    database: &D,
+    states: &mut Tables<D::Cut>,
+    tables: Vec<Table>,
+) -> Outcome {
+    let done = tables.iter().filter_map(|table| Some(states.state(table).copy?.rows));
+    shared.report(&tables, done.sum());
+    let (mut left, mut waiting) = (tables.len() as u64, tables.into_iter());
+    let (mut running, mut idle) = (JoinSet::new(), Vec::<D::Reader>::new());
+    let mut unfinished = None::<(Table, Copier<D::Cut>)>;
+    loop {
+        while running.len() < shared.capture.snapshot_connections
+            && let Some(table) = waiting.next()
+        {
+            let mut reader = match idle.pop() {
+                Some(reader) => reader,
+                None => database.reader().await?,
+            };
+            let (shared, state) = (shared.clone(), states.state(&table));
+            running.spawn(async move {
+                let view = reader.open(&table, true).await?;
+                let mut copier = Copier::new(shared, view, state, true)?;
+                copier.read_all(&mut reader).await?;
+                reader.close().await.map(|()| (table, copier, reader))
+            });
+        }
+        let (finished, last) = match timeout(LAST_ROW_PATIENCE, running.join_next()).await {
+            Err(_) => (unfinished.take(), "last_in_data_collection"),
+            Ok(None) if unfinished.is_none() => return Ok(()),
+            Ok(None) => (unfinished.take(), "last"),
+            Ok(Some(joined)) => {
+                let (table, copier, reader) =
+                    joined.map_err(|cause| Error::new(ErrorKind::Panicked, cause))??;
+                idle.push(reader);
+                let (is_empty, read) = (copier.held.is_none(), (table, copier));
+                let finished = if is_empty { Some(read) } else { unfinished.replace(read) };
+                (finished, "last_in_data_collection")
+            }
+        };
+        if let Some((table, mut copier)) = finished {
+            states.set(&table, copier.finish(Some(last), true).await?);
+            left -= 1;
+            shared.reporter.figure("tables_to_copy", left);
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! One run of a capturing task: the first copy, and then the stream, with later copies beside it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_stream::try_stream;
+use millstream_connect::kit::outage;
+use millstream_connect::{SourceBatch, SourceContext};
+use millstream_core::{Error, ErrorKind, Source};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::copy::{BATCH_BYTES, Copying, copy_all};
+use crate::database::refuse;
+use crate::{Capture, ChangeStream, Copier, Database, Events, Gap, Outcome, Reader, Table, Tables};
+
+const POSITION: &str = "stream";
+/// The least time between two commits, and so the most that an event waits for one.
+const LINGER: Duration = Duration::from_millis(5);
+/// How often a place is stored that only other tables' changes have moved.
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
+const SURVEY_INTERVAL: Duration = Duration::from_secs(10);
+const SETTLE_INTERVAL: Duration = Duration::from_millis(100);
+const UNSETTLED: &str = "a copy waits for transactions that began before it to end";
+
+#[derive(Serialize, Deserialize)]
+struct Progress<P> {
+    place: P,
+    /// Whether the stream waits for the first copy.
+    is_copying: bool,
+}
+
+/// The batches of a task that captures the database that `connect` gives.
+pub fn source<D: Database, F: Future<Output = Outcome<D>> + Send>(
+    capture: Outcome<Capture>,
+    context: SourceContext,
+    connect: impl Fn(Arc<Capture>, SourceContext) -> F + Send + Sync + 'static,
+) -> Source<SourceBatch> {
+    let (sender, mut batches) = mpsc::channel(1);
+    let work = async move {
+        let capture = Arc::new(capture?);
+        let copying = Arc::new(Copying::new(capture.clone(), sender, context.reporter().clone()));
+        let (mut tables, mut progress) = (Tables::load(&context)?, context.position(POSITION)?);
+        let mut is_after_gap = false;
+        loop {
+            let database = connect(capture.clone(), context.clone()).await?;
+            let mut session = Session::new(database, &mut tables, copying.clone(), &context);
+            let Err(error) = session.run(progress.take(), is_after_gap).await else {
+                return Ok(());
+            };
+            match error.downcast_ref::<Gap>() {
+                Some(gap) if capture.copy_after_gap => {
+                    tracing::warn!("{gap}; {} copies every table again", context.name());
+                    // Each new start costs the database a copy.
+                    sleep(if is_after_gap { SURVEY_INTERVAL } else { Duration::ZERO }).await;
+                }
+                Some(gap) => return Err(unbridged(gap)),
+                None => return Err(error),
+            }
+            tables.start_over();
+            is_after_gap = true;
+        }
+    };
+    Source::try_from_stream::<Error>(try_stream! {
+        let working = AbortOnDropHandle::new(tokio::spawn(work));
+        while let Some(batch) = batches.recv().await {
+            yield batch;
+        }
+        working.await.map_err(|cause| Error::new(ErrorKind::Panicked, cause))??;
+    })
+}
+
+fn unbridged(gap: &Gap) -> Error {
+    let problem = format!(
+        "changes are missing, because {gap}. To truncate every table in the log and copy it \
+         again, set `copy_after_gap = true`"
+    );
+    Error::new(ErrorKind::Failed, problem)
+}
+
+struct Session<'a, D: Database> {
+    database: D,
+    tables: &'a mut Tables<D::Cut>,
+    copying: Arc<Copying>,
+    context: &'a SourceContext,
+    events: Events,
+    /// The tables that are still to be copied, the next first.
+    uncopied: Vec<Table>,
+    reader: Option<D::Reader>,
+    read_rows: usize,
+    /// What has been said of the tables, so as to say it once.
+    remarks: Vec<String>,
+    saved: Option<D::Place>,
+    sent_at: Instant,
+    next_survey: Instant,
+    next_copy: Instant,
+}
+
+impl<'a, D: Database> Session<'a, D> {
+    fn new(
+        database: D,
+        tables: &'a mut Tables<D::Cut>,
+        copying: Arc<Copying>,
+        context: &'a SourceContext,
+    ) -> Self {
+        let now = Instant::now();
+        Self {
+            database,
+            tables,
+            events: Events::new(&copying.capture),
+            copying,
+            context,
+            uncopied: Vec::new(),
+            reader: None,
+            read_rows: 100,
+            remarks: Vec::new(),
+            saved: None,
+            sent_at: now,
+            next_survey: now,
+            next_copy: now,
+        }
+    }
+
+    async fn run(&mut self, stored: Option<Progress<D::Place>>, is_after_gap: bool) -> Outcome {
+        if let Some(Progress { place, .. }) = &stored {
+            self.database.resume(place).await?;
+        }
+        self.survey(stored.is_none() && !is_after_gap).await?;
+        let progress = match stored {
+            Some(stored) => stored,
+            None => Progress { place: self.database.begin(is_after_gap).await?, is_copying: true },
+        };
+        self.copying
+            .send(self.tables.save(SourceBatch::default().position(POSITION, &progress)))
+            .await?;
+        if progress.is_copying && !self.uncopied.is_empty() {
+            while !self.database.is_settled().await? {
+                self.context.reporter().waiting(UNSETTLED);
+                sleep(SETTLE_INTERVAL).await;
+            }
+            let tables = std::mem::take(&mut self.uncopied);
+            copy_all(&self.copying, &self.database, self.tables, tables).await?;
+        }
+        self.report_copies();
+
+        let mut stream = self.database.stream(progress.place).await?;
+        stream.mark_end().await?;
+        self.follow(&mut stream).await?;
+        let (committed, is_committed) = oneshot::channel();
+        self.send(&mut stream, Some(committed)).await?;
+        is_committed.await.map_err(|_| outage("the task has stopped"))?;
+        stream.close().await;
+        Ok(())
+    }
+
+    /// Finds the tables. One that is unfit stops the first start, but later only waits to be fixed.
+    async fn survey(&mut self, is_first: bool) -> Outcome {
+        let (mut survey, capture) = (self.database.survey().await?, self.copying.capture.clone());
+        let mut remarks = survey.vet(&capture);
+        let (fit, unfit): (Vec<_>, Vec<_>) =
+            survey.tables.into_iter().partition(|table| table.problems.is_empty());
+        for table in unfit {
+            let is_needed = is_first || self.tables.is_captured(&table);
+            if is_needed { &mut survey.problems } else { &mut remarks }.extend(table.problems);
+        }
+        refuse(survey.problems)?;
+        self.tables.check_are_published(&fit)?;
+        self.database.publish(&Vec::from_iter(fit.iter().filter(|it| !it.is_published))).await?;
+
+        remarks.extend(fit.iter().flat_map(|table| table.warnings.clone()));
+        for remark in remarks.iter().filter(|it| !self.remarks.contains(it)) {
+            tracing::warn!("source {}: {remark}", self.context.name());
+        }
+        self.context.reporter().remark(remarks.join("\n"));
+        self.remarks = remarks;
+        self.uncopied = self.tables.reconcile(&capture, fit, capture.snapshot || !is_first);
+        self.next_survey = Instant::now() + SURVEY_INTERVAL;
+        Ok(())
+    }
+
+    fn report_copies(&self) {
+        let done = self.uncopied.iter().filter_map(|it| Some(self.tables.state(it).copy?.rows));
+        self.copying.report(&self.uncopied, done.sum());
+    }
+
+    /// Returns only in a run that stops at the end.
+    async fn follow(&mut self, stream: &mut D::Stream) -> Outcome {
+        // How much may be waiting within a transaction, which is less once it has been split.
+        let mut limit = self.copying.capture.transaction_bytes;
+        loop {
+            let has_stepped = stream.step(self.tables, &mut self.events).await?;
+            if !stream.is_between() {
+                if self.events.bytes() > limit {
+                    self.send(stream, None).await?;
+                    limit = BATCH_BYTES;
+                }
+                if !has_stepped {
+                    stream.wait().await?;
+                }
+                continue;
+            }
+            let due = self.attend(stream).await?;
+            limit = self.events.bytes() + self.copying.capture.transaction_bytes;
+            if self.context.stops_at_end() && self.uncopied.is_empty() && stream.is_at_end() {
+                return Ok(());
+            } else if !has_stepped {
+                timeout_at(due, stream.wait()).await.unwrap_or(Ok(()))?;
+            }
+        }
+    }
+
+    /// Does what is due between two transactions, and gives when more will be.
+    async fn attend(&mut self, stream: &mut D::Stream) -> Outcome<Instant> {
+        let now = Instant::now();
+        let pause = |it: &Self| if it.events.bytes() > 0 { LINGER } else { IDLE_INTERVAL };
+        if now >= self.sent_at + pause(self) || self.events.bytes() >= BATCH_BYTES {
+            self.send(stream, None).await?;
+        }
+        if now >= self.next_survey {
+            self.survey(false).await?;
+            self.report_copies();
+        }
+        if !self.uncopied.is_empty() && now >= self.next_copy {
+            self.send(stream, None).await?;
+            let has_copied = self.copy_more(stream).await?;
+            // The stream gets at least half of the time.
+            let rest = if has_copied { now.elapsed().min(IDLE_INTERVAL) } else { SETTLE_INTERVAL };
+            self.next_copy = self.copying.next_read().max(Instant::now() + rest);
+        }
+        let due = self.next_survey.min(self.sent_at + pause(self));
+        Ok(if self.uncopied.is_empty() { due } else { due.min(self.next_copy) })
+    }
+
+    /// Copies some rows of a table with a key, or all of one without, from a view that is no older
+    /// than the events so far. Changes that follow may be older, but the last of a row is its latest.
+    async fn copy_more(&mut self, stream: &mut D::Stream) -> Outcome<bool> {
+        if !self.database.is_settled().await? {
+            self.context.reporter().waiting(UNSETTLED);
+            return Ok(false);
+        }
+        let mut reader = match self.reader.take() {
+            Some(reader) => reader,
+            None => self.database.reader().await?,
+        };
+        let table = self.uncopied[0].clone();
+        let view = reader.open(&table, !table.is_keyed).await?;
+        let is_usable = view.cut.as_ref().is_none_or(|cut| stream.is_within(cut));
+        if view.shape.is_keyed() != table.is_keyed {
+            return Err(outage(format!("the key of {} has changed", table.name)));
+        } else if is_usable {
+            let state = self.tables.state(&table);
+            let mut copier = Copier::new(self.copying.clone(), view, state, false)?;
+            let has_more = match table.is_keyed {
+                true => copier.read(&mut reader, self.read_rows).await?,
+                false => copier.read_all(&mut reader).await.map(|()| false)?,
+            };
+            self.tables.set(&table, copier.finish(None, !has_more).await?);
+            self.read_rows = copier.read_rows() / 4 + 1;
+            if !has_more {
+                self.uncopied.remove(0);
+                stream.mark_end().await?;
+            }
+            self.report_copies();
+        }
+        reader.close().await?;
+        self.reader = Some(reader).filter(|_| !self.uncopied.is_empty());
+        Ok(is_usable)
+    }
+
+    /// Sends the events so far with their place, unless nothing is new.
+    async fn send(&mut self, stream: &mut D::Stream, tell: Option<oneshot::Sender<()>>) -> Outcome {
+        let (place, confirm) = (stream.place(), stream.confirmation());
+        let is_new = self.saved.as_ref() != Some(&place) || self.tables.has_unsaved();
+        if is_new || self.events.bytes() > 0 || tell.is_some() {
+            let progress = Progress { place, is_copying: false };
+            let batch = SourceBatch::new(self.events.take()).position(POSITION, &progress);
+            let batch = self.tables.save(batch).on_commit(move || {
+                confirm();
+                _ = tell.map(|it| it.send(()));
+            });
+            self.copying.send(batch).await?;
+            self.saved = Some(progress.place);
+        }
+        self.sent_at = Instant::now();
+        Ok(())
+    }
+}

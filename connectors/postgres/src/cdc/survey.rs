@@ -1,0 +1,204 @@
+//! Finds the tables, and whatever would stop their capture or harm their application.
+
+use millstream_connect_cdc::{Outcome, Survey, Table, TableName};
+use tokio_postgres::Row;
+
+use super::catalog::{Catalog, KEY};
+use super::literal;
+use crate::connection::quoted;
+
+const MIN_VERSION: i32 = 140_000;
+
+pub(super) fn full_name(name: &TableName) -> String {
+    format!("{}.{}", quoted(&name.schema), quoted(&name.table))
+}
+
+/// What the user may do with the publication.
+struct Publication<'a> {
+    name: &'a str,
+    exists: bool,
+    can_change: bool,
+    is_via_root: bool,
+    user: String,
+}
+
+pub(super) async fn survey(catalog: &Catalog, slot: &str, publication: &str) -> Outcome<Survey> {
+    let (mut problems, publication) = server_problems(catalog, slot, publication).await?;
+    let query = "SELECT c.oid, nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+        WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^pg_' AND nspname <> 'information_schema'";
+    let mut all = catalog.rows(query, &[]).await?;
+    all.retain(|row| catalog.capture.selects(&TableName { schema: row.get(1), table: row.get(2) }));
+    let ids = Vec::from_iter(all.iter().map(|row| row.get::<_, u32>(0)));
+
+    // Partitions are found without `pg_partition_tree`, which waits for their locks.
+    let query = format!(
+        "WITH RECURSIVE parts(root, part) AS (SELECT oid, oid FROM pg_class WHERE oid = ANY ($1) UNION ALL \
+            SELECT root, inhrelid FROM parts JOIN pg_inherits ON inhparent = part JOIN pg_class ON oid = inhrelid AND relispartition), \
+         leaves AS (SELECT root, sum(greatest(reltuples, 0))::int8 AS rows, bool_or(relpersistence = 'u') AS is_unlogged, \
+            array_agg(format('%I.%I', nspname, relname)) FILTER (WHERE relreplident <> 'f' AND NOT EXISTS ( \
+                SELECT FROM pg_index WHERE indrelid = part AND indimmediate \
+                AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)) AS nameless \
+            FROM parts JOIN pg_class l ON l.oid = part AND relkind = 'r' JOIN pg_namespace n ON n.oid = relnamespace GROUP BY root), \
+         published AS MATERIALIZED (SELECT schemaname, tablename FROM pg_publication_tables WHERE pubname = $2) \
+         SELECT c.oid AS id, nspname::text AS schema, relname::text AS table, relkind = 'p' AS is_partitioned, \
+            coalesce(rows, 0) AS rows, coalesce(is_unlogged, false) AS is_unlogged, coalesce(nameless, '{{}}') AS nameless, \
+            has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT') AS can_read, \
+            pg_has_role(relowner, 'USAGE') AS is_own, row_security_active(c.oid) AS hides_rows, {KEY} AS key, \
+            ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped) AS generated, \
+            (nspname, relname) IN (SELECT * FROM published) AS is_published, \
+            EXISTS (SELECT FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid WHERE prrelid = c.oid AND pubname = $2 \
+                AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL) AS is_filtered \
+         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN leaves ON root = c.oid \
+         WHERE c.oid = ANY ($1) ORDER BY nspname, relname"
+    );
+    let rows = catalog.rows(&query, &[&ids, &publication.name]).await?;
+    let tables = Vec::from_iter(rows.iter().map(|row| table(catalog, row, &publication)));
+    if !publication.exists && !publication.can_change {
+        let list = Vec::from_iter(tables.iter().map(|it| full_name(&it.name))).join(", ");
+        problems.push(format!(
+            "the publication is missing, and {} may not create it; run: {}",
+            publication.user,
+            creation(publication.name, &list)
+        ));
+    }
+    Ok(Survey { problems, tables })
+}
+
+pub(super) fn creation(publication: &str, tables: &str) -> String {
+    let tables = if tables.is_empty() { String::new() } else { format!(" FOR TABLE {tables}") };
+    format!(
+        "CREATE PUBLICATION {}{tables} WITH (publish_via_partition_root = true)",
+        quoted(publication)
+    )
+}
+
+async fn server_problems<'a>(
+    catalog: &Catalog,
+    slot: &str,
+    name: &'a str,
+) -> Outcome<(Vec<String>, Publication<'a>)> {
+    let query = "SELECT current_user::text AS user, current_setting('server_version_num')::int AS version, \
+            current_setting('wal_level') = 'logical' AS is_logical, pg_is_in_recovery() AS is_standby, \
+            (SELECT rolsuper OR rolreplication FROM pg_roles WHERE rolname = current_user) \
+                OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')) AS can_replicate, \
+            s.slot_name IS NOT NULL AS has_slot, \
+            coalesce(s.plugin = 'pgoutput' AND s.database = current_database(), false) AS is_slot_fit, \
+            (SELECT count(*) FROM pg_replication_slots) AS slots, current_setting('max_replication_slots')::int8 AS max_slots, \
+            p.pubname IS NOT NULL AS exists, coalesce(pubviaroot, true) AS is_via_root, \
+            coalesce(pg_has_role(pubowner, 'USAGE'), has_database_privilege(current_database(), 'CREATE')) AS can_change, \
+            coalesce(pubinsert AND pubupdate AND pubdelete AND pubtruncate, true) AS has_every_change \
+        FROM (SELECT) one LEFT JOIN pg_replication_slots s ON slot_name = $1 LEFT JOIN pg_publication p ON pubname = $2";
+    let row = catalog.row(query, &[&slot, &name]).await?;
+    let (is, user) = (|fact: &str| row.get::<_, bool>(fact), quoted(row.get("user")));
+    let slots: i64 = row.get("slots");
+    let findings = [
+        (row.get::<_, i32>("version") < MIN_VERSION, "it needs PostgreSQL 14 or later".into()),
+        (is("is_standby"), "the server is a standby; name the primary in `url`".into()),
+        (
+            !is("is_logical"),
+            "the WAL is not logical; run: ALTER SYSTEM SET wal_level = logical, and restart the server".into(),
+        ),
+        (!is("can_replicate"), format!("{user} may not replicate; run: ALTER ROLE {user} REPLICATION")),
+        (
+            is("has_slot") && !is("is_slot_fit"),
+            format!("the slot {slot} is another database's, or does not use pgoutput; set `slot` to another"),
+        ),
+        (
+            !is("has_slot") && slots >= row.get("max_slots"),
+            format!("no slot is free; run: ALTER SYSTEM SET max_replication_slots = {}, and restart the server", slots + 4),
+        ),
+        (
+            is("has_slot") && !is("exists"),
+            format!(
+                "the slot {slot} exists without the publication {name}, and cannot use one made after it; \
+                 set `publication`, or run: SELECT pg_drop_replication_slot({})",
+                &literal(slot)[1..]
+            ),
+        ),
+        (
+            !is("has_every_change"),
+            format!(
+                "the publication leaves changes out; run: ALTER PUBLICATION {} SET (publish = 'insert, update, delete, truncate')",
+                quoted(name)
+            ),
+        ),
+    ];
+    let (exists, can_change, is_via_root) = (is("exists"), is("can_change"), is("is_via_root"));
+    Ok((found(findings), Publication { name, exists, can_change, is_via_root, user }))
+}
+
+fn found(findings: impl IntoIterator<Item = (bool, String)>) -> Vec<String> {
+    findings.into_iter().filter_map(|(is_so, finding)| is_so.then_some(finding)).collect()
+}
+
+fn table(catalog: &Catalog, row: &Row, publication: &Publication<'_>) -> Table {
+    let name = TableName { schema: row.get("schema"), table: row.get("table") };
+    let (is, target) = (|fact: &str| row.get::<_, bool>(fact), full_name(&name));
+    let (user, alter) =
+        (&publication.user, format!("ALTER PUBLICATION {}", quoted(publication.name)));
+    let (key, generated): (Vec<String>, Vec<String>) = (row.get("key"), row.get("generated"));
+    let is_split = is("is_partitioned") && !publication.is_via_root;
+    let can_publish = is("is_own") && publication.can_change;
+    let mut problems = found([
+        (is("is_unlogged"), format!("{name} is unlogged; run: ALTER TABLE {target} SET LOGGED")),
+        (
+            !is("can_read"),
+            format!(
+                "{name} cannot be read; run: GRANT USAGE ON SCHEMA {} TO {user}; GRANT SELECT ON {target} TO {user}",
+                quoted(&name.schema)
+            ),
+        ),
+        (
+            is("hides_rows"),
+            format!("row security would hide rows of {name}; run: ALTER ROLE {user} BYPASSRLS"),
+        ),
+        (
+            is_split,
+            format!(
+                "{name} is published by partition; run: {alter} SET (publish_via_partition_root = true)"
+            ),
+        ),
+        (
+            is("is_filtered"),
+            format!(
+                "the publication filters {name}; run: {alter} DROP TABLE {target}; {alter} ADD TABLE {target}"
+            ),
+        ),
+        (
+            publication.exists && !is("is_published") && !is_split && !can_publish,
+            format!("{name} is not published; run: {alter} ADD TABLE {target}"),
+        ),
+        (
+            !publication.exists && publication.can_change && !is("is_own"),
+            format!(
+                "only its owner can publish {name}; run: {}",
+                creation(publication.name, &target)
+            ),
+        ),
+        (
+            key.iter().any(|part| generated.contains(part)),
+            format!(
+                "the key of {name} has a generated column, which the stream lacks; put it in `exclude_tables`"
+            ),
+        ),
+    ]);
+    problems.extend(row.get::<_, Vec<String>>("nameless").iter().map(|leaf| {
+        format!(
+            "publishing {name} would make its updates and deletes fail, since it has no replica \
+             identity; add a primary key, or run: ALTER TABLE {leaf} REPLICA IDENTITY FULL"
+        )
+    }));
+    let warnings =
+        generated.iter().filter(|column| catalog.capture.shows(&name, column)).map(|column| {
+            format!("{name}.{column} is generated, so events lack it; put it in `exclude_columns`")
+        });
+    Table {
+        warnings: warnings.collect(),
+        name,
+        id: row.get("id"),
+        is_keyed: !key.is_empty(),
+        is_published: is("is_published"),
+        rows: row.get::<_, i64>("rows") as u64,
+        problems,
+    }
+}
