@@ -151,3 +151,34 @@ fn a_file_goes_in_under_150_megabytes_of_memory_however_large_it_is() {
     // Unoptimized code takes several times the room, so the program counts as 50 MB.
     assert!(bytes("VmHWM:") - bytes("RssFile:") + 50_000_000 < 150_000_000, "{status}");
 }
+
+#[test]
+fn a_file_that_is_renamed_and_then_gzipped_is_finished_first_and_not_repeated() {
+    let job = Job::new();
+    job.write("app.log.1", "old\n");
+    job.write("app.log", "a\n");
+    job.run(&source("app*"), 0);
+    job.append("app.log", "unread\n");
+    for (from, to) in [("app.log.1", "app.log.2.gz"), ("app.log", "app.z.gz")] {
+        let mut zipped = flate2::read::GzEncoder::new(
+            std::fs::File::open(job.path(from)).unwrap(),
+            Default::default(),
+        );
+        std::io::copy(&mut zipped, &mut std::fs::File::create(job.path(to)).unwrap()).unwrap();
+        std::fs::remove_file(job.path(from)).unwrap();
+    }
+    job.write("app.log", "b\n");
+    job.run(&source("app*"), 0);
+    assert_eq!(job.values("t"), ["a", "old", "unread", "b"]);
+}
+
+#[test]
+fn the_lines_of_a_csv_file_are_counted_whatever_ends_them() {
+    let job = Job::new();
+    job.write("a.csv", "one,title\ranother,title\rid\r1\r2,3\r");
+    assert_says(&job.run(&(source("a.csv") + "header_line = 9"), 1), "check `header_line`");
+    assert_says(
+        &job.run(&(source("a.csv") + "header_line = 3\ndelimiter = ','"), 1),
+        "a.csv: line 5",
+    );
+}

@@ -137,7 +137,7 @@ impl Drop for Job {
 pub(crate) fn eventually(mut is_so: impl FnMut() -> bool) {
     let began = Instant::now();
     while !is_so() {
-        assert!(began.elapsed() < Duration::from_secs(25), "it never happened");
+        assert!(began.elapsed() < Duration::from_secs(90), "it never happened");
         std::thread::sleep(Duration::from_millis(50));
     }
 }

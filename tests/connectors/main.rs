@@ -11,6 +11,7 @@ mod file_source;
 mod harness;
 mod http;
 mod mirror;
+mod neighbours;
 mod object_store;
 #[path = "../examples/programs.rs"]
 mod programs;

@@ -109,7 +109,7 @@ fn changes_to_one_key_leave_its_last_row_whatever_the_names(server: &Server) {
     server.sql(r#"CREATE TABLE "Order Lines" (id int PRIMARY KEY, "select" varchar(9), "a""b" varchar(9) NOT NULL, qty int DEFAULT 5)"#);
     let rows = r#"SELECT * FROM "Order Lines" ORDER BY id"#;
     job.produce(
-        "changes",
+        "changes.Order_Lines",
         [
             change("c", 1, r#"{"id":1,"select":"first",B:"x","qty":1}"#),
             change("u", 1, r#"{"id":1,"select":"second",B:"x","qty":2}"#),
@@ -122,13 +122,8 @@ fn changes_to_one_key_leave_its_last_row_whatever_the_names(server: &Server) {
     );
     job.run(&sink(server, "changes", ""), 0);
     assert_eq!(server.sql(rows), "1|final|y|NULL\n2|b|large|2");
-    job.produce(
-        "changes",
-        [
-            change("u", 2, r#"{"id":2,"select":"c",B:"?","qty":3}"#),
-            event("New `\"x", "r", 7, r#"{"id":7,"`;\"":1}"#),
-        ],
-    );
+    job.produce("changes.Order_Lines", [change("u", 2, r#"{"id":2,"select":"c",B:"?","qty":3}"#)]);
+    job.produce("changes.New___x", [event("New `\"x", "r", 7, r#"{"id":7,"`;\"":1}"#)]);
     job.run(&sink(server, "changes", ""), 0);
     assert_eq!(server.sql(rows), "1|final|y|NULL\n2|c|large|3");
     assert_eq!(server.sql(r#"SELECT "`;""" FROM "New `""x" WHERE id = 7"#), "1");
@@ -245,7 +240,50 @@ fn a_task_that_is_frozen_within_a_copy_holds_nobody_up(server: &Server) {
     eventually(|| server.sql("SELECT count(*) FROM frozen") == "2");
 }
 
+fn a_record_reaches_no_row_and_no_table_but_its_own(server: &Server) {
+    let (job, id) = (Job::new(), if server.is_postgres() { "int" } else { "int AUTO_INCREMENT" });
+    server.sql(&format!(
+        "CREATE TABLE users (id {id} PRIMARY KEY, email varchar(9) UNIQUE); INSERT INTO users VALUES (1, 'a@x')"
+    ));
+    job.produce("users", [r#"{"id":2,"email":"a@x"}"#]);
+    assert_says(&job.run(&sink(server, "users", ""), 1), "offset 0");
+    job.produce("clicks", [event("users", "t", 1, "null")]);
+    assert_says(&job.run(&sink(server, "clicks", ""), 1), "its topic's name does not end in");
+    assert_eq!(server.sql("SELECT * FROM users"), "1|a@x");
+
+    if server.is_postgres() {
+        server.sql("CREATE DOMAIN short AS varchar(3); CREATE DOMAIN code AS short; CREATE TABLE codes (c code)");
+        job.produce("codes", [r#"{"c":"abcdef"}"#, r#"{"c":"abc","xmin":1}"#, r#"{"c":"ok"}"#]);
+        assert_says(
+            &job.run(&sink(server, "codes", "dead_letters = 'dead'"), 0),
+            "1 record, and 2 dead letters",
+        );
+    } else {
+        job.produce("new", [r#"{"id":null,"email":"b"}"#, r#"{"id":null,"email":"c"}"#]);
+        job.run(&sink(server, "new", "table = 'users'"), 0);
+        assert_eq!(server.sql("SELECT email FROM users ORDER BY id"), "a@x\nb\nc");
+    }
+}
+
+fn a_database_that_is_put_back_to_a_backup_catches_up(server: &Server) {
+    let job = Job::new();
+    let write = |ids| {
+        job.produce("restored", numbered(ids));
+        job.run(&sink(server, "restored", ""), 0);
+    };
+    write(0..1);
+    let mark = server.sql("SELECT mark FROM millstream_offsets WHERE connector = 'restored'");
+    write(1..2);
+    server.sql(&format!(
+        "DELETE FROM restored WHERE id = 1; UPDATE millstream_offsets SET mark = '{mark}' WHERE connector = 'restored'"
+    ));
+    write(2..3);
+    assert_eq!(server.sql("SELECT id FROM restored ORDER BY id"), "0\n1\n2");
+}
+
 fn every_case(server: &Server) {
+    a_record_reaches_no_row_and_no_table_but_its_own(server);
+    a_database_that_is_put_back_to_a_backup_catches_up(server);
     tables_follow_plain_json(server);
     a_poison_record_stops_the_sink_or_is_set_aside(server);
     a_child_waits_for_its_parent_until_a_deadline(server);
@@ -292,4 +330,36 @@ fn mariadb() {
     assert_eq!(server.sql("SELECT hex(b), t, flag FROM typed"), "00FF|2024-03-01 09:30:00.500|1");
     job.produce("typed", [r#"{"t":"the first of März€€"}"#]);
     assert_says(&job.run(&sink(&server, "typed", ""), 1), "topic typed partition 0 offset 1: ");
+}
+
+#[test]
+#[ignore = "starts MySQL"]
+fn mysql() {
+    every_case(&Server::start("mysql"));
+}
+
+#[test]
+#[ignore = "starts PostgreSQL"]
+fn a_child_waits_while_another_task_loads_its_parent() {
+    let (server, job) = (Server::start("postgres"), Job::new());
+    server.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, parent int REFERENCES t);
+         CREATE FUNCTION slowly() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.1); RETURN new; END';
+         CREATE TRIGGER slowly BEFORE INSERT ON t FOR EACH ROW WHEN (new.parent IS NULL) EXECUTE FUNCTION slowly()",
+    );
+    job.cli("topic create t --partitions 2");
+    // Each dead letter among the parents commits their task's offset.
+    job.write("parents", String::from_iter((0..60).map(|id| format!("{{\"id\":{id}}}\nbad\n"))));
+    job.write("child", r#"{"id":100,"parent":59}"#);
+    job.cli("produce t parents --partition 0");
+    job.cli("produce t child --partition 1");
+    job.run(
+        &sink(
+            &server,
+            "t",
+            "tasks = 2\nparent_timeout = '3s'\ndead_letters = 'dead'\ntransform.jq = '.'",
+        ),
+        0,
+    );
+    assert_eq!(server.sql("SELECT parent FROM t WHERE id = 100"), "59");
 }

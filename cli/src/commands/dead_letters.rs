@@ -192,7 +192,11 @@ async fn redrive(client: &Client, topic: &str, to: Option<String>, is_dry_run: b
                     producer.send(record).await?;
                 }
                 *sent.entry(target.into()).or_default() += 1;
-                offsets.insert(at.clone(), (offset + 1).into());
+                // Millstream never expires an offset with such metadata.
+                offsets.insert(
+                    at.clone(),
+                    millstream_client::CommittedOffset::new(offset + 1, "millstream/redrive/1"),
+                );
             }
             if let Some(producer) = &producer {
                 if !offsets.is_empty() {

@@ -114,8 +114,7 @@ impl Capture {
     }
 
     pub(crate) fn topic(&self, table: &TableName) -> String {
-        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-        format!("{}.{table}", self.topic_prefix).replace(|c| !is_allowed(c), "_")
+        millstream_connect::kit::topic_part(&format!("{}.{table}", self.topic_prefix))
     }
 }
 

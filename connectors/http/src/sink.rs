@@ -190,11 +190,16 @@ impl Task {
                     Ok(response) if response.status().is_success() => return Ok(()),
                     Ok(response) => {
                         let (status, wait) = (response.status(), retry_after(&response));
-                        let problem = describe(response).await;
+                        let problem = self.reporter.without_secrets(&describe(response).await);
                         if status.is_redirection() {
                             return Err(bad_setting(
                                 "url",
                                 format_args!("{problem}; give the URL that it leads to"),
+                            ));
+                        } else if status == StatusCode::UNAUTHORIZED {
+                            return Err(bad_setting(
+                                "headers",
+                                format_args!("{problem}; check the credentials"),
                             ));
                         } else if status.is_client_error()
                             && !matches!(

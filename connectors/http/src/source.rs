@@ -27,6 +27,8 @@ use tokio_util::sync::CancellationToken;
 /// Requests that are being read or wait for the log take at most this much memory.
 const MAX_BYTES_IN_FLIGHT: usize = 256 << 20;
 const MAX_REQUESTS_IN_FLIGHT: usize = 1024;
+/// A short line takes far more memory as a record.
+const MAX_LINES: usize = 10_000;
 const MAX_REQUEST_LIMIT: Size = Size(16 << 20);
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -106,6 +108,15 @@ impl HttpSource {
         let values = match media_type.unwrap_or_default().trim().to_ascii_lowercase().as_str() {
             "application/json" => json::check(&body).map(|_| vec![body.clone()])?,
             "application/x-ndjson" | "application/jsonl" => {
+                if body
+                    .trim_ascii_end()
+                    .iter()
+                    .filter(|&&byte| byte == b'\n')
+                    .nth(MAX_LINES - 1)
+                    .is_some()
+                {
+                    return Err("it has over 10,000 lines; send them in several requests".into());
+                }
                 let lines = body.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).zip(1..);
                 let checked = |(line, number)| {
                     json::check(line)

@@ -24,6 +24,9 @@ use crate::Mirror;
 use crate::anchors::Anchors;
 use crate::groups::{Copies, Groups};
 
+/// The position that has the id of the log that is read. No topic has such a name.
+const SOURCE: &str = "/source";
+
 /// It is kept under `<topic>/<partition>`.
 #[derive(Serialize, Deserialize)]
 struct Position {
@@ -67,6 +70,9 @@ pub(crate) struct Copier {
     turn: usize,
     copies: Copies,
     configs: HashMap<Arc<str>, BTreeMap<String, String>>,
+    /// Positions other than offsets, as they were last set.
+    noted: HashMap<String, serde_json::Value>,
+    source_id: serde_json::Value,
     groups: Groups,
     phase: Phase,
 }
@@ -80,7 +86,15 @@ impl Copier {
         let id = async |log: &Log| {
             log.client().describe_cluster().await.map(|it| it.id).map_err(from_client)
         };
-        let is_same_log = id(&source).await? == id(&target).await?;
+        let source_id = id(&source).await?;
+        if context
+            .position::<serde_json::Value>(SOURCE)?
+            .is_some_and(|it| it != serde_json::json!(source_id))
+        {
+            let problem = "in the log that it writes to, a mirror of another log has this name; choose another";
+            return Err(bad_setting("name", problem));
+        }
+        let is_same_log = source_id == id(&target).await?;
         if is_same_log && settings.rename == "{topic}" {
             return Err(bad_setting(
                 "rename",
@@ -98,6 +112,8 @@ impl Copier {
             turn: 0,
             copies: Copies::new(),
             configs: HashMap::new(),
+            noted: HashMap::new(),
+            source_id: serde_json::json!(source_id),
             settings,
             context,
             source,
@@ -198,6 +214,15 @@ impl Copier {
             topics::offsets(self.target.client(), &copies, OffsetSpec::Latest).await?,
             SourceBatch::default(),
         );
+        let configs = self
+            .configs
+            .iter()
+            .map(|(copy, it)| (format!("{copy}/configs"), serde_json::json!(it)));
+        for (name, value) in configs.chain([(SOURCE.into(), self.source_id.clone())]) {
+            if self.noted.insert(name.clone(), value.clone()).as_ref() != Some(&value) {
+                batch = batch.position(&name, &value);
+            }
+        }
         for lane in &self.lanes {
             let (copy, anchors) =
                 self.copies.get_mut(lane.reader.partition()).expect("each lane has one");
@@ -236,9 +261,10 @@ impl Copier {
         );
         let name: Arc<str> = self.renaming.fill(|_| Ok::<_, Error>(topic.name.to_string()))?.into();
         check_topic_name(&name).map_err(|problem| bad_setting("rename", problem))?;
+        let earlier = self.context.position(&format!("{name}/configs"))?.unwrap_or_default();
         let (source, applied) = (
             self.source.client(),
-            (first == task).then(|| self.configs.entry(name.clone()).or_default()),
+            (first == task).then(|| self.configs.entry(name.clone()).or_insert(earlier)),
         );
         if !own.is_empty() {
             crate::topics::align((source, topic), (self.target.client(), &name), applied).await?;

@@ -39,7 +39,7 @@ async fn configs(
         .collect())
 }
 
-/// `applied` has the configs that this task last copied, so that a change made to the copy by hand
+/// `applied` has the configs that were last copied, so that a change made to the copy by hand
 /// stands until the original changes. Only one task of a topic has them.
 pub(crate) async fn align(
     (source, original): (&Client, &TopicDescription),
@@ -75,6 +75,9 @@ pub(crate) async fn align(
         Some(_) => {}
     }
     let Some(applied) = applied else { return Ok(()) };
+    if found.is_none() {
+        applied.clear();
+    }
     let wanted = configs(source, &original.name, is_copied).await?;
     let changed = wanted.iter().filter(|(key, value)| applied.get(*key) != Some(value));
     let removed = applied.keys().filter(|key| !wanted.contains_key(*key)).map(ConfigChange::reset);

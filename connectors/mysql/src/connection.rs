@@ -57,6 +57,7 @@ pub(crate) fn failure(error: mysql_async::Error) -> Error {
     let message = format!("{:.600}", refusal.message);
     match (refusal.code, refusal.state.get(..2).unwrap_or_default()) {
         (1216 | 1217 | 1451 | 1452, _) => Premature::error(message),
+        (1242, _) => rejected("it conflicts with another row in a unique index".into()),
         // Wrong values, missing defaults, checks, and names or rows that a table cannot have.
         (1103 | 1117 | 1118 | 1166 | 1265 | 1300 | 1364 | 1366 | 3819, _)
         | (_, "22" | "23" | "45") => rejected(message),

@@ -105,10 +105,13 @@ pub(crate) fn statements(
                 (update, [picked(changed), picked(&keys)].concat())
             }
             Write::Upsert => {
-                // A conflict in another unique index would overwrite some other row. Setting the
-                // key to null in that case makes it an error.
+                // A conflict in another unique index would overwrite some other row. A subquery
+                // with two rows makes that an error, which null does not in an `AUTO_INCREMENT` key.
                 let is_same = each(&keys, &|name| format!("{name} = VALUES({name})"), " AND ");
-                let guard = format!("{0} = IF({is_same}, {0}, NULL)", names[keys[0]]);
+                let guard = format!(
+                    "{0} = IF({is_same}, {0}, (SELECT 1 UNION ALL SELECT 2))",
+                    names[keys[0]]
+                );
                 let changes = each(&others, &|name| format!(", {name} = VALUES({name})"), "");
                 (format!("{insert} VALUES {all} ON DUPLICATE KEY UPDATE {guard}{changes}"), values)
             }

@@ -28,6 +28,9 @@ pub(crate) fn parse_url(url: &str) -> Result<Config, Error> {
     // Its `require` checks the certificate too.
     let url = url.replace("sslmode=verify-full", "sslmode=require");
     let advice = "it takes postgres://USER:PASSWORD@HOST:PORT/DATABASE";
+    if !url.contains("://") {
+        return Err(bad_setting("url", advice));
+    }
     let unfit = |cause| {
         bad_setting("url", format_args!("{:#}; {advice}", Error::new(ErrorKind::Invalid, cause)))
     };

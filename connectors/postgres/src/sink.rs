@@ -184,6 +184,7 @@ impl Postgres {
 
 impl Database for Postgres {
     const MAX_NAME_BYTES: usize = 63;
+    const RESERVED_COLUMNS: &[&str] = &["cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"];
 
     fn fold(name: &str) -> Cow<'_, str> {
         name.into()
@@ -234,10 +235,12 @@ impl Database for Postgres {
     }
 
     async fn describe(&mut self, table: &str) -> Result<Option<Table>, Error> {
-        let query = "SELECT attname::text, format_type(atttypid, -1), typcategory::text, attgenerated <> '', \
+        let query = "SELECT attname::text, format_type(base, -1), typcategory::text, attgenerated <> '', \
                 col_description(attrelid, attnum), \
                 EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p' AND attnum = ANY (conkey)) \
-            FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid \
+            FROM pg_attribute, LATERAL (WITH RECURSIVE bases(base) AS (SELECT atttypid UNION ALL \
+                    SELECT typbasetype FROM bases JOIN pg_type ON oid = base AND typtype = 'd') \
+                SELECT base, typcategory FROM bases JOIN pg_type ON oid = base AND typtype <> 'd') t \
             WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
         let query = self.prepare(query.into()).await?;
         let rows = self

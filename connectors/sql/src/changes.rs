@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use millstream_connect::Message;
 use millstream_connect::kit::json::{Cell, Row};
+use millstream_connect::kit::topic_part;
 use millstream_core::Error;
 
-use crate::{Mapping, Table};
+use crate::{Mapping, OFFSETS_TABLE, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
@@ -55,16 +56,28 @@ pub(crate) fn runs<'a>(
                     .transpose()
                     .map_err(|it| message.reject(it))?
                     .flatten();
-                let table = mapping.table.fill(|name| {
-                    let own = source_table.as_deref().filter(|_| name == "table");
-                    Ok::<_, Error>(own.unwrap_or(&message.topic).to_owned())
+                let table = mapping.table.fill(|name| match source_table.as_deref().filter(|_| name == "table") {
+                    Some(own) if is_topic_of(&message.topic, own) => Ok(own.to_owned()),
+                    Some(own) => Err(message.reject(format!(
+                        "it is for the table {own:.80?}, which its topic's name does not end in; set `table`, \
+                         or give each table a topic of its own"
+                    ))),
+                    None => Ok(message.topic.to_string()),
                 })?;
+                if table.eq_ignore_ascii_case(OFFSETS_TABLE) {
+                    return Err(message.reject(format!("the table {table} is the sinks' own")));
+                }
                 runs.push(Run { table, changes: vec![change] });
             }
         }
         last = Some(place);
     }
     Ok(runs)
+}
+
+/// Otherwise whoever can write to one topic could write to any table, or empty it.
+fn is_topic_of(topic: &str, table: &str) -> bool {
+    topic.strip_suffix(&topic_part(table)).is_some_and(|it| it.is_empty() || it.ends_with('.'))
 }
 
 fn is_of_change_events(tombstone: &Message, runs: &[Run<'_>]) -> bool {
@@ -231,7 +244,7 @@ pub(crate) fn statements<'a>(
         let key = table
             .key
             .iter()
-            .map(|&place| cells[place])
+            .map(|&place| cells[place].filter(|&it| it != Cell::NULL))
             .collect::<Option<Vec<_>>>()
             .filter(|it| !it.is_empty());
         let (message, needs_key) =

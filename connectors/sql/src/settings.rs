@@ -61,7 +61,7 @@ macro_rules! sink_settings {
         #[derive(Clone, serde::Deserialize, schemars::JsonSchema)]
         pub struct $name {
             $($own)*
-            /// The table. `{topic}` stands for the topic, and `{table}` for a change event's table or else the topic.
+            /// The table. `{topic}` stands for the topic, and `{table}` for a change event's table, which its topic's name must end in, or else the topic.
             #[serde(default = "default_table")]
             table: String,
             /// The primary key of a table that is created. The default is the fields of a JSON record key, or none.

@@ -23,6 +23,8 @@ type Outcome<T = ()> = Result<T, Error>;
 pub trait Database: Send + 'static {
     /// The longest name of a table or a column, in bytes.
     const MAX_NAME_BYTES: usize;
+    /// Names that no column of a user's can have.
+    const RESERVED_COLUMNS: &[&str] = &[];
 
     /// The form in which two names of one column are equal.
     fn fold(name: &str) -> Cow<'_, str>;
@@ -116,7 +118,15 @@ impl<D: Database> SqlTask<D> {
                 continue;
             }
             for NewColumn { name, .. } in &columns {
+                let reserved = || {
+                    format!(
+                        "the database keeps the name {name} for itself; rename it with `transform.jq`"
+                    )
+                };
                 check_name::<D>(name)
+                    .and_then(|()| {
+                        if D::RESERVED_COLUMNS.contains(name) { Err(reserved()) } else { Ok(()) }
+                    })
                     .map_err(|it| fields.get(name).map_or(first.message, |it| it.1).reject(it))?;
             }
             let statement = self.database.definition(name, existing, &columns);

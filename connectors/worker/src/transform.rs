@@ -11,13 +11,16 @@ use millstream_core::Error;
 
 use crate::config::TransformSettings;
 use crate::kit::json::{self, Cell, Row};
-use crate::kit::{Template, check_topic_name, types};
+use crate::kit::{Template, check_topic_name, topic_part, types};
+use crate::task::is_own_topic;
 use crate::{Message, bad_setting};
 
 const MAX_OUTPUTS: usize = 10_000;
 const MAX_OUTPUT_BYTES: usize = 64 << 20;
 const MAX_PROGRAM_BYTES: usize = 16 << 10;
 const MAX_PROGRAM_DEPTH: i32 = 64;
+/// Where sinks keep their state, beside the folders that a route names.
+const OWN_FOLDERS: [&str; 2] = [".millstream", "_millstream"];
 const VARIABLES: [&str; 3] = ["$topic", "$key", "$timestamp"];
 
 pub(crate) struct Transforms {
@@ -123,11 +126,14 @@ impl Transforms {
                 "topic" => Ok::<_, String>(message.topic.to_string()),
                 _ => {
                     let text = field("route", name)?.text()?.unwrap_or("null".into());
-                    Ok(text
-                        .replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_"))
+                    Ok(topic_part(&text))
                 }
             })?;
             check_topic_name(&topic).map_err(|problem| format!("transform.route: {problem}"))?;
+            if *topic != *message.topic && (is_own_topic(&topic) || OWN_FOLDERS.contains(&&*topic))
+            {
+                return Err(format!("transform.route: {topic} is an internal name"));
+            }
             message.topic = topic.into();
         }
         if !self.key.is_empty() || self.route.is_some() {
@@ -150,7 +156,8 @@ fn parse(bytes: &[u8]) -> Result<Val, String> {
     jaq_json::read::parse_single(json::check(bytes)?.as_bytes()).map_err(|cause| cause.to_string())
 }
 
-/// A path leads through arrays, and into both rows of a change event.
+/// A path leads through arrays, into both rows of a change event, and into the wrapper of Kafka
+/// Connect's JSON.
 fn mask(value: &mut Val, path: &str) {
     match value {
         Val::Arr(items) => Rc::make_mut(items).iter_mut().for_each(|item| mask(item, path)),
@@ -164,7 +171,8 @@ fn mask(value: &mut Val, path: &str) {
                 let is_change = fields.contains_key(&name("op"));
                 move |_| is_change
             });
-            for (first, rest) in rows.chain(path.split_once('.')) {
+            let wrapped = fields.contains_key(&name("schema")).then_some(("payload", path));
+            for (first, rest) in rows.chain(wrapped).chain(path.split_once('.')) {
                 fields.get_mut(&name(first)).into_iter().for_each(|inner| mask(inner, rest));
             }
         }

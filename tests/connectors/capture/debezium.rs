@@ -95,7 +95,7 @@ fn its_config_gives_its_events_and_takes_over_its_slot() {
         assert_eq!(info["config"]["connector.class"], ours["connector.class"]);
         assert_eq!(info["config"]["database.password"], "********");
     }
-    let logged = std::fs::File::create(job.path("debezium.log")).unwrap();
+    let logged = std::fs::File::options().append(true).open(job.path("stderr")).unwrap();
     let debezium = Started(command.stdout(Stdio::null()).stderr(logged).spawn().unwrap());
 
     let read = |server, prefix| events(&job, &topic(server, "kinds").replacen("db", prefix, 1));

@@ -22,6 +22,7 @@ const OWN_DIRECTORY: &str = ".millstream";
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct State {
     version: u32,
+    connector: String,
     /// One more for each task that has claimed the partition.
     owner: u64,
     mark: Option<Mark>,
@@ -67,14 +68,11 @@ impl Partition {
         claim: &mut Claim,
     ) -> Result<Self, Error> {
         let (topic, number) = (claim.topic().to_owned(), claim.partition());
-        let state_path = settings
-            .path
-            .join(OWN_DIRECTORY)
-            .join(connector)
-            .join(&topic)
-            .join(format!("{number}.json"));
+        let state_path =
+            settings.path.join(OWN_DIRECTORY).join(&topic).join(format!("{number}.json"));
         let state = State {
             version: VERSION,
+            connector: connector.into(),
             owner: 0,
             mark: None,
             files: BTreeMap::new(),
@@ -83,6 +81,11 @@ impl Partition {
         let mut partition = Self { settings, topic, number, state_path, state };
         let _lock = partition.lock()?;
         partition.state = partition.stored()?.unwrap_or(partition.state.clone());
+        if partition.state.connector != connector {
+            let Self { state: State { connector, .. }, topic, .. } = &partition;
+            let problem = format!("the sink {connector} writes {topic} there; choose another");
+            return Err(millstream_connect::bad_setting("path", problem));
+        }
         partition.recover().map_err(|cause| partition.failed(&cause))?;
         if !partition.state.mark.is_some_and(|mark| claim.resume_from(mark)) {
             partition.state.files.clear();
@@ -126,7 +129,7 @@ impl Partition {
         // The directories above it are new the first time.
         self.state_path
             .ancestors()
-            .take(if self.state.mark.is_none() { 4 } else { 1 })
+            .take(if self.state.mark.is_none() { 3 } else { 1 })
             .try_for_each(sync_directory_of)
     }
 

@@ -169,7 +169,8 @@ impl Reader {
                 self.checksum.update(&taken);
                 self.position.checksum = self.checksum.finalize() as u32;
                 self.position.bytes += taken.len() as u64;
-                self.position.lines += memchr::memchr_iter(b'\n', &taken).count() as u64;
+                let line_end = self.position.csv.as_ref().map_or(b'\n', |it| it.line_end);
+                self.position.lines += memchr::memchr_iter(line_end, &taken).count() as u64;
                 return Ok(Some(chunk));
             } else if self.unread.len() > settings.max_line.0.max(READ_BYTES) + 2
                 || self.is_too_long(settings.max_line)

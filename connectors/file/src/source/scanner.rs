@@ -206,7 +206,8 @@ impl Scanner {
         });
         // A file that was rotated away is finished before its successor is begun.
         files.sort_by_key(|it| {
-            self.positions.contains_key(&it.id).then(|| it.metadata.modified().ok()).ok_or(())
+            let known = self.positions.contains_key(&it.id).then(|| it.metadata.modified().ok());
+            (known.ok_or(()), it.path.extension().is_none_or(|it| it != "gz"))
         });
         self.queue = files.into();
         Ok(())
@@ -268,11 +269,17 @@ impl Scanner {
         }
         // A file that has gone may be this one, saved anew or compressed.
         let is_forebear = |(other, it): &(&String, &Position)| {
-            self.gone_since.contains_key(*other) && name.starts_with(&it.path)
+            let may_be_zipped = name.ends_with(".gz")
+                && !it.path.ends_with(".gz")
+                && it.bytes > 0
+                && directory_of(&it.path) == directory_of(&name);
+            self.gone_since.contains_key(*other) && (name.starts_with(&it.path) || may_be_zipped)
         };
         let forebears = self.positions.iter().filter(is_forebear).map(|(other, _)| other.clone());
-        let candidates =
+        let mut candidates =
             if self.positions.contains_key(id) { vec![id.clone()] } else { forebears.collect() };
+        // Its checksum decides, and the longest match is the surest.
+        candidates.sort_by_key(|it| std::cmp::Reverse(self.positions[it].bytes));
         for candidate in &candidates {
             let mut position = self.positions[candidate].clone();
             let is_same_name = position.path == name;

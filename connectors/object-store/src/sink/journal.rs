@@ -24,6 +24,7 @@ const REQUESTS_AT_ONCE: usize = 8;
 #[derive(Serialize, Deserialize)]
 struct Entry {
     version: u32,
+    connector: String,
     first_offset: u64,
     mark: Mark,
     /// Names the upload.
@@ -38,6 +39,7 @@ struct Entry {
 
 pub(super) struct Journal {
     store: Store,
+    connector: String,
     folder: String,
     next: u64,
     behind: Vec<Range<u64>>,
@@ -66,14 +68,27 @@ async fn for_each<T, F: Future<Output = Result<(), Error>>>(
 }
 
 impl Journal {
-    pub(super) async fn open(store: Store, claim: &mut Claim) -> Result<Self, Error> {
+    pub(super) async fn open(
+        store: Store,
+        connector: String,
+        claim: &mut Claim,
+    ) -> Result<Self, Error> {
         let folder = format!("_millstream/{}/{}", claim.topic(), claim.partition());
-        let mut journal = Self { store, folder, next: 0, behind: Vec::new(), ahead: Vec::new() };
+        let mut journal =
+            Self { store, connector, folder, next: 0, behind: Vec::new(), ahead: Vec::new() };
         journal.next = journal.count().await?;
         let Some(number) = journal.next.checked_sub(1) else {
             return journal.discard_uploads().await.map(|()| journal);
         };
         let last = journal.entry(number).await?;
+        if last.connector != journal.connector {
+            let problem = format!(
+                "the sink {} writes {} there; choose another",
+                last.connector,
+                claim.topic()
+            );
+            return Err(millstream_connect::bad_setting("url", problem));
+        }
         journal.publish(number, &last).await?;
         journal.discard_uploads().await?;
         (journal.behind, journal.ahead) = (last.behind, last.ahead);
@@ -217,6 +232,7 @@ impl Journal {
             (part.first_offset, part.mark, self.behind.clone(), self.ahead.clone());
         let entry = Entry {
             version: VERSION,
+            connector: self.connector.clone(),
             first_offset,
             mark,
             upload,

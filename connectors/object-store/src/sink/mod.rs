@@ -108,7 +108,7 @@ impl Connector for ObjectStoreSink {
 }
 
 impl SinkConnector for ObjectStoreSink {
-    async fn open(&self, _: SinkContext) -> Result<impl SinkTask, Error> {
+    async fn open(&self, context: SinkContext) -> Result<impl SinkTask, Error> {
         if let Some(folder) = store::folder_of(&self.url) {
             tokio::fs::create_dir_all(folder)
                 .await
@@ -117,6 +117,7 @@ impl SinkConnector for ObjectStoreSink {
         Ok(Task {
             store: store::open(&self.url, &self.s3)?,
             settings: Arc::new(self.clone()),
+            name: context.name().into(),
             journals: HashMap::new(),
         })
     }
@@ -196,6 +197,7 @@ impl ObjectStoreSink {
 }
 
 struct Task {
+    name: String,
     store: Store,
     settings: Arc<ObjectStoreSink>,
     journals: HashMap<(Arc<str>, u32), Journal>,
@@ -204,7 +206,7 @@ struct Task {
 impl SinkTask for Task {
     async fn claim(&mut self, claims: &mut [Claim]) -> Result<(), Error> {
         for claim in claims {
-            let journal = Journal::open(self.store.clone(), claim).await?;
+            let journal = Journal::open(self.store.clone(), self.name.clone(), claim).await?;
             self.journals.insert((claim.topic().into(), claim.partition()), journal);
         }
         Ok(())

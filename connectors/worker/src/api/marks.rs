@@ -78,6 +78,8 @@ pub struct Claim {
     pub(crate) partition: u32,
     pub(crate) start: Mark,
     pub(crate) earliest: u64,
+    /// The offset of the last mark that the target is known to have taken.
+    pub(crate) written: u64,
     /// Whether the log has no offset of its own, so that any pass of the target's is the right one.
     pub(crate) is_open: bool,
 }
@@ -105,8 +107,10 @@ impl Claim {
             && (self.is_open || stored.pass == self.start.pass);
         if counts {
             // Records that were filtered out or became dead letters are only in the log's offset.
+            // But a target that lacks a mark that it once took has been put back to a backup.
+            let is_exact = self.is_open || stored.offset < self.written;
             let offset =
-                if self.is_open { stored.offset } else { stored.offset.max(self.start.offset) };
+                if is_exact { stored.offset } else { stored.offset.max(self.start.offset) };
             self.start = Mark { offset, ..stored };
         }
         counts

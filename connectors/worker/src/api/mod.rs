@@ -22,7 +22,7 @@ pub use sink::{Batching, Premature, SinkBatch, SinkConnector, SinkContext, SinkP
 pub use source::{SourceBatch, SourceConnector, SourceContext};
 
 use crate::Settings;
-use crate::config::BadSetting;
+use crate::config::{BadSetting, Values, secrets};
 
 /// A connector is its settings: a type that serde reads from a connector file or the REST API.
 ///
@@ -74,10 +74,16 @@ pub fn bad_setting(key: &str, problem: impl fmt::Display) -> Error {
 }
 
 /// Adds to the status of a task.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Reporter(pub(crate) Arc<Mutex<Report>>);
 
-#[derive(Debug, Default)]
+impl fmt::Debug for Reporter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reporter").finish_non_exhaustive()
+    }
+}
+
+#[derive(Default)]
 pub(crate) struct Report {
     pub(crate) records: u64,
     pub(crate) dead_letters: u64,
@@ -85,6 +91,8 @@ pub(crate) struct Report {
     pub(crate) figures: BTreeMap<String, u64>,
     pub(crate) waiting: Option<String>,
     pub(crate) remark: Option<String>,
+    /// The connector's settings, whose secrets must not be shown.
+    pub(crate) settings: Values,
     /// Why it is to be restarted, and whether that is an outage.
     pub(crate) failure: Option<(String, bool)>,
     /// Those used since the last status.
@@ -109,7 +117,17 @@ impl Reporter {
 
     /// Says what the task is waiting for, until its next commit.
     pub fn waiting(&self, reason: impl fmt::Display) {
-        self.0.lock().waiting = Some(reason.to_string());
+        let reason = self.without_secrets(&reason.to_string());
+        self.0.lock().waiting = Some(reason);
+    }
+
+    /// Text that is safe to log, such as another system's answer.
+    pub fn without_secrets(&self, text: &str) -> String {
+        secrets::scrub(text, &self.0.lock().settings)
+    }
+
+    pub(crate) fn of(config: &crate::Config) -> Self {
+        Self(Arc::new(Mutex::new(Report { settings: config.values.clone(), ..Report::default() })))
     }
 
     pub(crate) fn committed(&self, records: u64, dead_letters: u64) {

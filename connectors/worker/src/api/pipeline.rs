@@ -56,7 +56,7 @@ fn read(
         stops_at_end,
         positions: Default::default(),
         logs: None,
-        reporter: Reporter::default(),
+        reporter: Reporter::of(config),
     };
     let batches = Source::lazy_source(move || connector.source(context.clone()));
     let messages = batches.try_map(move |mut batch| {
@@ -89,10 +89,10 @@ pub fn sink(registry: &Registry, config: &Config) -> Result<Sink<Message>, Error
         batching.linger.max(MIN_LINGER),
         move |message| message.bytes().max(batching.max_bytes / batching.max_records) as u64,
     );
-    let shared = Arc::new(Mutex::new(None));
+    let (shared, reporter) = (Arc::new(Mutex::new(None)), Reporter::of(config));
     let written = batches.try_map_async(1, move |messages| {
         let (shared, connector) = (shared.clone(), connector.clone());
-        let context = SinkContext { name: name.clone(), reporter: Reporter::default() };
+        let context = SinkContext { name: name.clone(), reporter: reporter.clone() };
         async move {
             let mut shared = shared.lock().await;
             let mut writer = match shared.take() {
@@ -124,6 +124,7 @@ impl Writer {
                     partition: 0,
                     start,
                     earliest: 0,
+                    written: 0,
                     is_open: true,
                 }];
                 self.task.claim(&mut claims).await?;

@@ -21,6 +21,8 @@ const SECRET_WORDS: [&str; 9] = [
     "signature",
 ];
 
+const SECRET_PARAMETERS: [&str; 4] = ["code", "key", "pwd", "sig"];
+
 /// Replacing a shorter one would garble messages, and tell more than it hid.
 const MIN_SCRUBBED_BYTES: usize = 4;
 
@@ -53,12 +55,19 @@ fn resolve_text(mut text: &str) -> Result<String, String> {
 
 pub(crate) fn is_secret(name: &str) -> bool {
     let name = name.to_ascii_lowercase().replace(['_', '-'], "");
-    !name.starts_with("types.") && SECRET_WORDS.iter().any(|word| name.contains(word))
+    match name.split_once('.') {
+        Some(("types", _)) => false,
+        Some(("headers", header)) => !matches!(header, "accept" | "contenttype" | "useragent"),
+        _ => SECRET_WORDS.iter().any(|word| name.contains(word)),
+    }
 }
 
 /// The secret parts of a value: all of it, or a URL's password and parameters.
 fn secrets_in(key: &str, text: &str) -> Vec<Range<usize>> {
-    if is_secret(key) {
+    // What is not a URL can spell its password in too many ways.
+    if is_secret(key)
+        || (key == "url" && !text.contains("://") && is_secret(text) && text.contains('='))
+    {
         return Vec::from_iter(Some(0..text.len()).filter(|_| !text.is_empty()));
     }
     let mut secrets = Vec::new();
@@ -72,7 +81,10 @@ fn secrets_in(key: &str, text: &str) -> Vec<Range<usize>> {
     }
     let mut start = secrets.last().map_or(0, |it| it.end);
     for part in text[start..].split(['?', '&', ' ']).filter(|_| key != "transform.jq") {
-        if let Some((name, _)) = part.split_once('=').filter(|(name, _)| is_secret(name)) {
+        if let Some((name, _)) = part
+            .split_once('=')
+            .filter(|(name, _)| is_secret(name) || SECRET_PARAMETERS.contains(name))
+        {
             secrets.push(start + name.len() + 1..start + part.len());
         }
         start += part.len() + 1;
@@ -147,7 +159,10 @@ mod tests {
             ("url", "postgres://${env:U}:${env:P}@db/shop", "postgres://${env:U}:${env:P}@db/shop"),
             ("url", "postgres://app@db:5432/shop", "postgres://app@db:5432/shop"),
             ("url", "https://x/?a=1&token=abc&b=2", "https://x/?a=1&token=********&b=2"),
-            ("url", "host=db password=abc", "host=db password=********"),
+            ("url", "host=db password = 'a b'", "********"),
+            ("url", "https://x/?key=abc&keys=2", "https://x/?key=********&keys=2"),
+            ("headers.X-Auth", "abc", "********"),
+            ("headers.Content-Type", "text/plain", "text/plain"),
             ("types.token", "text", "text"),
         ] {
             assert_eq!(mask(key, text), shown);

@@ -162,7 +162,7 @@ impl Connectors {
             let (first, end) = (firsts[&at], ends[&at]);
             match offset.map_or(first, Offset) {
                 it if (first..=end).contains(&it) => {
-                    Ok((at, CommittedOffset::new(it, metadata_of(Uuid::new_v4()))))
+                    Ok((at, CommittedOffset::new(it, metadata_of(Uuid::new_v4(), 0))))
                 }
                 it => Err(Error::new(
                     ErrorKind::OutOfRange,

@@ -9,10 +9,12 @@ pub(crate) fn group_of(connector: &str) -> String {
     format!("connect-{connector}")
 }
 
-pub(crate) fn metadata_of(pass: Uuid) -> String {
-    format!("{PREFIX}{}", pass.simple())
+/// `written` is the offset of the last mark that the target was given in this pass.
+pub(crate) fn metadata_of(pass: Uuid, written: u64) -> String {
+    format!("{PREFIX}{} {written}", pass.simple())
 }
 
-pub(crate) fn pass_in(metadata: &str) -> Option<Uuid> {
-    metadata.strip_prefix(PREFIX)?.parse().ok()
+pub(crate) fn read_metadata(metadata: &str) -> Option<(Uuid, u64)> {
+    let (pass, written) = metadata.strip_prefix(PREFIX)?.split_once(' ')?;
+    pass.parse().ok().zip(written.parse().ok())
 }

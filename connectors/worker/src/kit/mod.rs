@@ -11,10 +11,20 @@ pub use crate::task::matching_topics;
 
 const MAX_TOPIC_CHARS: usize = 249;
 
+fn is_allowed(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "._-".contains(c)
+}
+
+/// With `_` for each character that a topic's name cannot have.
+pub fn topic_part(text: &str) -> String {
+    text.replace(|c| !is_allowed(c), "_")
+}
+
 /// Whether Kafka allows a topic of this name.
 pub fn check_topic_name(name: &str) -> Result<(), String> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    if matches!(name, "" | "." | "..") || name.len() > MAX_TOPIC_CHARS || !name.chars().all(allowed)
+    if matches!(name, "" | "." | "..")
+        || name.len() > MAX_TOPIC_CHARS
+        || !name.chars().all(is_allowed)
     {
         return Err(format!(
             "{name:.60?} cannot name a topic: use up to 249 ASCII letters, digits, `.`, `_` and `-`"

@@ -3,17 +3,20 @@
 use std::collections::VecDeque;
 
 use millstream_client::{Fetched, PartitionReader};
+use millstream_control::topics::Offsets;
 use millstream_core::Error;
 use millstream_log::host::from_client;
 use tokio::time::Instant;
 
 use crate::registry::Prepared;
-use crate::{Mark, Message, SinkPart};
+use crate::{Claim, Mark, Message, SinkPart};
 
 pub(super) struct Lane {
     pub(super) reader: PartitionReader,
     /// Everything before it is written, filtered out or a dead letter.
     pub(super) done: Mark,
+    /// The offset of the last mark that the target took.
+    pub(super) written: u64,
     pub(super) committed: Option<u64>,
     /// Where the partition ended at the last fetch.
     pub(super) end: u64,
@@ -35,14 +38,18 @@ pub(super) struct Wait {
     pub(super) ends: Vec<u64>,
     /// When the other lanes had got that far.
     pub(super) in_vain_since: Option<Instant>,
+    /// Where the other tasks' partitions ended then, and the sum of their offsets at the last look.
+    pub(super) elsewhere: Option<(Offsets, u64)>,
 }
 
 impl Lane {
-    pub(super) fn new(reader: PartitionReader, done: Mark) -> Self {
+    pub(super) fn new(reader: PartitionReader, claim: &Claim) -> Self {
+        let (done, written) = (claim.start, claim.written.min(claim.start.offset));
         let (committed, messages, start, originals, failures, bytes, wait) = Default::default();
         Self {
             reader,
             done,
+            written,
             committed,
             end: done.offset,
             messages,

@@ -19,6 +19,7 @@ use millstream_log::Log;
 use millstream_log::host::from_client;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
+pub(crate) use topics::is_own_topic;
 pub use topics::matching_topics;
 use uuid::Uuid;
 

@@ -117,6 +117,7 @@ impl<'a> Output<'a> {
         if common.dead_letters.as_deref() == Some(topic) {
             return new
                 .partitions(1)
+                .config("retention.ms", "-1")
                 .config("max.message.bytes", MAX_DEAD_LETTER_BYTES.to_string());
         }
         let settings: &crate::config::NewTopics = &common.new_topics;

@@ -21,7 +21,7 @@ use uuid::Uuid;
 use super::lane::{Lane, Wait};
 use super::output::Output;
 use super::{Task, dead_letter, matching_topics};
-use crate::control::sink_offsets::{group_of, metadata_of, pass_in};
+use crate::control::sink_offsets::{group_of, metadata_of, read_metadata};
 use crate::registry::{AnySink, AnyTask};
 use crate::{Batching, Claim, Mark, Premature, SinkBatch, SinkContext};
 
@@ -86,20 +86,22 @@ async fn claim(task: &Task, share: &Share, sink: &mut dyn AnyTask) -> Result<Vec
     let mut claims = Vec::from_iter(share.iter().map(|(at, &topic_id)| {
         let (committed, Offset(earliest)) = (committed.get(at), earliest[at]);
         // Offsets that another tool has set have no pass, and begin a new one.
-        let pass = committed.and_then(|it| pass_in(&it.metadata)).unwrap_or_else(Uuid::new_v4);
+        let known = committed.and_then(|it| read_metadata(&it.metadata));
+        let (pass, written) = known.unwrap_or_else(|| (Uuid::new_v4(), 0));
         let start = Mark { topic_id, pass, offset: committed.map_or(earliest, |it| it.offset.0) };
         Claim {
             topic: at.topic.clone(),
             partition: at.partition.0,
             start,
             earliest,
+            written,
             is_open: committed.is_none(),
         }
     }));
     sink.claim(&mut claims).await?;
     let fetcher = client.fetcher(FetcherConfig::default().buffer_bytes(FETCH_AHEAD_BYTES));
     let lane = |(at, claim): (TopicPartition, Claim)| {
-        Lane::new(fetcher.read(at, Offset(claim.start.offset)), claim.start)
+        Lane::new(fetcher.read(at, Offset(claim.start.offset)), &claim)
     };
     Ok(partitions.into_iter().zip(claims).map(lane).collect())
 }
@@ -208,8 +210,11 @@ impl Session<'_, '_> {
             let mut room = limit;
             let ready = self.lanes.iter().enumerate().filter(|(_, lane)| lane.can_write(now));
             let parts = Vec::from_iter(ready.map(|(index, lane)| (index, lane.part(&mut room))));
-            let reached =
-                Vec::from_iter(parts.iter().map(|(index, part)| (*index, part.mark.offset)));
+            let reached = Vec::from_iter(
+                parts
+                    .iter()
+                    .map(|(index, part)| (*index, part.mark.offset, part.messages.is_empty())),
+            );
             let first = parts
                 .iter()
                 .find(|(_, part)| !part.messages.is_empty())
@@ -231,9 +236,11 @@ impl Session<'_, '_> {
                     self.task.reporter.committed(records as u64, 0);
                     batch.parts().iter().for_each(|part| self.task.reporter.used(&part.topic));
                 }
-                reached
-                    .into_iter()
-                    .for_each(|(index, offset)| self.lanes[index].advance_to(offset));
+                for (index, offset, is_empty) in reached {
+                    let lane = &mut self.lanes[index];
+                    lane.written = if is_empty { lane.written } else { offset };
+                    lane.advance_to(offset);
+                }
                 limit = limit.saturating_mul(2).min(self.batching.max_records);
                 continue;
             };
@@ -252,7 +259,7 @@ impl Session<'_, '_> {
             if records > 1 && before != Some(0) {
                 limit = before.unwrap_or(records / 2);
                 continue;
-            } else if !(is_premature && self.wait_for_parent(lane, &error)) {
+            } else if !(is_premature && self.wait_for_parent(lane, &error).await?) {
                 self.set_aside(lane, offset, error).await?;
             }
             // Where one fails, its neighbours often do, and a large batch costs much to fail.
@@ -261,12 +268,13 @@ impl Session<'_, '_> {
     }
 
     /// Puts a lane off, or gives `false` if it has waited long enough.
-    fn wait_for_parent(&mut self, index: usize, error: &Error) -> bool {
+    async fn wait_for_parent(&mut self, index: usize, error: &Error) -> Result<bool, Error> {
         let (now, ends) = (Instant::now(), self.lanes.iter().map(|lane| lane.end).collect());
         let mut wait = self.lanes[index].wait.take().unwrap_or(Wait {
             next_try: now,
             ends,
             in_vain_since: None,
+            elsewhere: None,
         });
         let mut others =
             self.lanes.iter().zip(&wait.ends).enumerate().filter(|(other, _)| *other != index);
@@ -274,13 +282,19 @@ impl Session<'_, '_> {
             wait.in_vain_since = None;
         }
         let waited = now - *wait.in_vain_since.get_or_insert(now);
-        let is_patient = waited < self.task.connector.common.parent_timeout.0;
+        let mut is_patient = waited < self.task.connector.common.parent_timeout.0;
+        if self.task.connector.tasks > 1
+            && (!is_patient || wait.elsewhere.is_none())
+            && have_others_advanced(self.task, &mut wait.elsewhere).await?
+        {
+            (is_patient, wait.in_vain_since) = (true, None);
+        }
         if is_patient {
             wait.next_try = now + PARENT_RETRY_DELAY;
             self.task.reporter.waiting(error);
         }
         self.lanes[index].wait = Some(wait);
-        is_patient
+        Ok(is_patient)
     }
 
     /// Commits a dead letter together with the offset after it, so that it is made only once.
@@ -300,12 +314,13 @@ impl Session<'_, '_> {
             .reporter
             .lag(self.lanes.iter().map(|it| it.end.saturating_sub(it.done.offset)).sum());
         let moved = self.lanes.iter().filter(|lane| lane.committed != Some(lane.done.offset));
-        let offsets = GroupOffsets::from_iter(moved.map(|Lane { reader, done, .. }| {
-            (
-                reader.partition().clone(),
-                CommittedOffset::new(Offset(done.offset), metadata_of(done.pass)),
-            )
-        }));
+        let offsets =
+            GroupOffsets::from_iter(moved.map(|Lane { reader, done, written, .. }| {
+                (
+                    reader.partition().clone(),
+                    CommittedOffset::new(Offset(done.offset), metadata_of(done.pass, *written)),
+                )
+            }));
         if !offsets.is_empty() {
             self.output.begin()?;
             let group = Membership::outside(group_of(self.task.name()));
@@ -315,6 +330,39 @@ impl Session<'_, '_> {
         }
         Ok(())
     }
+}
+
+/// Whether, since the last look, the other tasks have got nearer to where their partitions ended
+/// at the first.
+async fn have_others_advanced(
+    task: &Task,
+    last: &mut Option<(Offsets, u64)>,
+) -> Result<bool, Error> {
+    let client = task.log.client();
+    let (ends, before) = match last {
+        Some(last) => last,
+        None => {
+            let (own, all) = (
+                share_of(task).await?,
+                matching_topics(client, &task.connector.common.topics).await?,
+            );
+            let others =
+                all.iter().flat_map(|it| it.topic_partitions()).filter(|it| !own.contains_key(it));
+            last.insert((
+                topics::offsets(client, &Vec::from_iter(others), OffsetSpec::Latest).await?,
+                0,
+            ))
+        }
+    };
+    let (group, partitions) = (group_of(task.name()), Vec::from_iter(ends.keys().cloned()));
+    if partitions.is_empty() {
+        return Ok(false);
+    }
+    let committed =
+        client.stable_committed_offsets(&group, &partitions).await.map_err(from_client)?;
+    let reached =
+        ends.iter().filter_map(|(at, end)| Some(committed.get(at)?.offset.0.min(end.0))).sum();
+    Ok(std::mem::replace(before, reached) < reached)
 }
 
 async fn next_fetch(

@@ -76,7 +76,7 @@ impl Crew {
                 kind: entry.config.kind,
                 is_paused: entry.target == Target::Paused,
                 stop: CancellationToken::new(),
-                reporter: Reporter::default(),
+                reporter: Reporter::of(&entry.config),
                 running: None,
                 posted: None,
             };

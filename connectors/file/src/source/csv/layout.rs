@@ -16,6 +16,8 @@ const MAX_TITLE_ROWS: usize = 10;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Layout {
     pub(super) delimiter: u8,
+    /// The byte that lines are counted by.
+    pub(crate) line_end: u8,
     /// A column with no name must be empty, unless it is the first.
     pub(super) header: Vec<String>,
 }
@@ -45,14 +47,14 @@ impl Reading {
         is_complete: bool,
     ) -> Self {
         let (mut parser, mut rows, mut at) = (Parser::new(delimiter), Vec::new(), from);
-        let (mut line, mut counted) = (1, 0);
+        let (mut line, mut counted, line_end) = (1, 0, line_end(text));
         while rows.len() < SAMPLE_ROWS {
             at += breaks_at_start(&text[at..]);
             let Parsed::Row(bytes) = parser.parse(&text[at..], is_complete && at < text.len())
             else {
                 break;
             };
-            line += text[counted..at].iter().filter(|&&byte| byte == b'\n').count() as u64;
+            line += text[counted..at].iter().filter(|&&byte| byte == line_end).count() as u64;
             (counted, at) = (at, at + bytes);
             if !parser.cells().all(is_blank) && line >= header_line.unwrap_or(0) {
                 rows.push(Row {
@@ -81,6 +83,13 @@ impl Reading {
         is_likely.then(|| {
             (fitting, rows.get(1).is_none_or(|it| it.cells.len() == width), Reverse(rows[0].line))
         })
+    }
+}
+
+fn line_end(text: &[u8]) -> u8 {
+    match memchr::memchr2(b'\r', b'\n', text).map(|at| &text[at..]) {
+        Some([b'\r', next, ..]) if *next != b'\n' => b'\r',
+        _ => b'\n',
     }
 }
 
@@ -121,6 +130,11 @@ pub(crate) fn find_layout(
     let Some(header) = header.filter(|_| is_complete || best.rows.len() > 1 || best.width() > 1)
     else {
         let is_unclosed = is_complete && best.rows.is_empty() && text.contains(&b'"');
+        let line =
+            settings.header_line.filter(|&line| line > 1 && is_complete && best.rows.is_empty());
+        if let Some(line) = line.filter(|_| !text.trim_ascii().is_empty()) {
+            return Err((line, "there is no row from here on; check `header_line`".into()));
+        }
         return if is_unclosed { Err((1, "a quote is never closed".into())) } else { Ok(None) };
     };
     if let Some(rival) = readings.get(1).filter(|it| !is_one_column && it.fit() == best.fit()) {
@@ -161,7 +175,7 @@ pub(crate) fn find_layout(
         ));
     }
     Ok(Some((
-        Layout { delimiter: best.delimiter, header: names },
+        Layout { delimiter: best.delimiter, line_end: line_end(text), header: names },
         if has_header { header.end } else { from },
     )))
 }
