@@ -97,7 +97,7 @@ fn a_full_disk_is_waited_out_and_makes_no_dead_letter() {
     let worker = job.start(&sink("dead_letters = 'dead'"));
     eventually(|| job.lines_in("out") == ["1"]);
     // The write that would make the next records count goes through this name.
-    let next_state = job.path("out/.millstream/k/t/0.new");
+    let next_state = job.path("out/.millstream/t/0.new");
     let state = next_state.with_extension("json");
     eventually(|| fs::read_to_string(&state).unwrap().contains(r#""mark":"1 1 "#));
     std::os::unix::fs::symlink("/dev/full", &next_state).unwrap();

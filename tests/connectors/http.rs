@@ -35,7 +35,7 @@ fn the_webhook_refuses_what_is_wrong_and_loses_nothing_that_it_confirmed() {
     const JSON: &str = "Authorization: Bearer t0ken\r\nContent-Type: application/json\r\n";
     let (job, address) = (Job::new(), format!("127.0.0.1:{}", free_port()));
     let config = format!(
-        "[sources.w]\ntype = 'http'\nlisten = '{address}'\ntopic = 't'\ntoken = 't0ken'\nmax_request = '1KB'\nkey_header = 'X-Id'"
+        "[sources.w]\ntype = 'http'\nlisten = '{address}'\ntopic = 't'\ntoken = 't0ken'\nmax_request = '30KB'\nkey_header = 'X-Id'"
     );
     let mut worker = job.start(&config);
     let status =
@@ -45,7 +45,8 @@ fn the_webhook_refuses_what_is_wrong_and_loses_nothing_that_it_confirmed() {
     for (line, headers, body, expected) in [
         ("GET /", JSON, "", 405),
         ("POST /other", JSON, "{}", 404),
-        ("POST /", JSON, &*"1".repeat(1001), 413),
+        ("POST /", JSON, &*"1".repeat(30_001), 413),
+        ("POST /", &lines, &"1\n".repeat(10_001), 400),
         ("POST /", JSON, &"[".repeat(200), 400),
         ("POST /", &lines, "{\"id\":0}\n{oops", 400),
         ("POST /", &lines, "{\"id\":0}\r\n\n{\"id\":1}", 204),
@@ -89,7 +90,7 @@ impl Endpoint {
     fn start(script: impl IntoIterator<Item = Answer>) -> Self {
         let (runtime, requests) = (Runtime::new().unwrap(), Arc::<Mutex<Vec<_>>>::default());
         let (script, seen) = (Arc::new(Mutex::new(VecDeque::from_iter(script))), requests.clone());
-        let answer = async move |body: String| {
+        let answer = async move |headers: HeaderMap, body: String| {
             let (status, wait) = script
                 .lock()
                 .unwrap()
@@ -97,7 +98,9 @@ impl Endpoint {
                 .unwrap_or((if body.contains("poison") { 422 } else { 200 }, None));
             seen.lock().unwrap().push((Instant::now(), status, body));
             let wait = wait.map(|it| (axum::http::header::RETRY_AFTER, it.parse().unwrap()));
-            (StatusCode::from_u16(status).unwrap(), HeaderMap::from_iter(wait))
+            let echo = headers.get("authorization").map(|it| it.as_bytes().to_vec());
+            let status = StatusCode::from_u16(status).unwrap();
+            (status, HeaderMap::from_iter(wait), echo.unwrap_or_default())
         };
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}/in", listener.local_addr().unwrap());
@@ -164,6 +167,16 @@ fn the_sink_finds_the_record_that_is_refused_and_keeps_to_its_rate() {
     assert!(
         began.elapsed() >= Duration::from_millis(50) * (endpoint.gaps().len() - earlier) as u32
     );
+}
+
+#[test]
+fn wrong_credentials_stop_the_sink_and_are_not_repeated_from_the_answer() {
+    let (job, endpoint) = (Job::new(), Endpoint::start([(401, None)]));
+    job.produce("t", ["1"]);
+    let settings = "headers.authorization = 'Bearer s3cret-t0ken'\ndead_letters = 'dead'";
+    let said = job.run(&endpoint.sink(settings), 1);
+    assert_says(&said, "the endpoint answered 401 Unauthorized: ********; check the credentials");
+    assert_eq!((said.contains("s3cret"), job.values("dead")), (false, vec![]));
 }
 
 #[test]

@@ -198,7 +198,9 @@ fn check_names_what_is_missing_and_tls_works(server: &Server) {
 
     server.sql(&match server.is_postgres() {
         true => format!("CREATE USER reader PASSWORD '{PASSWORD}'"),
-        false => format!("GRANT SELECT ON test.* TO reader@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'"),
+        false => format!(
+            "CREATE USER reader@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'; GRANT SELECT ON test.* TO reader@'127.0.0.1'"
+        ),
     });
     let config = config.replace("//test", "//reader");
     let mut fixes = 0;

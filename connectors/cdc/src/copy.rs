@@ -1,5 +1,6 @@
 //! Copies tables: all at once before the stream begins, and later piece by piece beside it.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -20,7 +21,9 @@ use crate::{Capture, Cells, Database, Events, Outcome, Reader, Table, Tables, Vi
 pub(crate) const BATCH_BYTES: usize = 1 << 20;
 /// A table is locked against changes of its columns for as long as one read takes.
 const READ_BYTES: usize = 8 << 20;
-const FIRST_READ_ROWS: usize = 1000;
+pub(crate) const FIRST_READ_ROWS: usize = 50;
+/// A read does not wait for the log, with its lock held, until it has this many batches unsent.
+const MAX_UNSENT_BATCHES: usize = 2 * READ_BYTES / BATCH_BYTES;
 /// How long a table's last row waits to learn whether it is the last of all.
 const LAST_ROW_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -96,8 +99,8 @@ pub struct Copier<C> {
     pub row: CopiedRow,
     /// The row before, whose event must say if it is the last.
     held: Option<CopiedRow>,
-    /// The rows and the bytes of events that have been sent.
-    sent: (usize, usize),
+    unsent: VecDeque<SourceBatch>,
+    batched_bytes: usize,
 }
 
 impl<C: Serialize + Clone + Send> Copier<C> {
@@ -108,27 +111,38 @@ impl<C: Serialize + Clone + Send> Copier<C> {
         is_first_copy: bool,
     ) -> Outcome<Self> {
         let mut progress = state.copy.take().unwrap_or_default();
-        if progress.rows > 0 && !view.shape.is_keyed() {
+        let key = &view.shape.key_names;
+        if state.key.replace(key.clone()).is_some_and(|old| old != *key) {
+            progress = CopyState { must_empty: true, ..CopyState::default() };
+        } else if progress.rows > 0 && key.is_empty() {
             if !state.is_asked() {
                 return Err(interrupted(&view.shape.name));
             }
             progress = CopyState { must_empty: true, ..CopyState::default() };
         }
-        let key = view.shape.key_names();
-        if std::mem::replace(&mut progress.key, key) != progress.key {
-            progress.after.clear();
-        }
         // A copy that is resumed has only what its first view had for certain. One that is made
-        // beside the stream, from many views, leaves every change to be an event.
-        if progress.rows == 0 && !(progress.is_repeat && view.shape.is_keyed()) {
-            state.cut = view.cut.clone().filter(|_| is_first_copy || !view.shape.is_keyed());
+        // beside the stream, from many views, leaves every change to be an event if it can.
+        let hides_changes = progress.must_empty || key.is_empty();
+        if progress.rows == 0 && (hides_changes || !progress.is_repeat) {
+            state.cut = view.cut.clone().filter(|_| is_first_copy || hides_changes);
         }
         let mut events = Events::new(&shared.capture);
         if std::mem::take(&mut progress.must_empty) {
-            events.truncate(&view.shape, &view.provenance);
+            events.empty(&view.shape, &view.provenance);
         }
-        let (row, held, sent) = Default::default();
-        Ok(Self { shared, view, state, progress, is_first_copy, events, row, held, sent })
+        let (row, held, unsent, batched_bytes) = Default::default();
+        Ok(Self {
+            shared,
+            view,
+            state,
+            progress,
+            is_first_copy,
+            events,
+            row,
+            held,
+            unsent,
+            batched_bytes,
+        })
     }
 
     /// Takes the row that has been filled in.
@@ -138,9 +152,13 @@ impl<C: Serialize + Clone + Send> Copier<C> {
         self.held = Some(std::mem::replace(&mut self.row, spare));
         self.row.cells.clear();
         // A table without a key cannot resume, so it goes in one piece if it can.
-        let is_whole = !self.view.shape.is_keyed() && self.sent.0 == 0;
+        let is_whole = !self.view.shape.is_keyed() && self.batched_bytes == 0;
         let limit = if is_whole { self.shared.capture.transaction_bytes } else { BATCH_BYTES };
-        if self.events.bytes() >= limit { self.send(false).await } else { Ok(()) }
+        if self.events.bytes() >= limit {
+            self.end_batch(false);
+            self.send(MAX_UNSENT_BATCHES).await?;
+        }
+        Ok(())
     }
 
     fn emit_held(&mut self, last: Option<&'static str>) -> Option<CopiedRow> {
@@ -160,13 +178,26 @@ impl<C: Serialize + Clone + Send> Copier<C> {
         Some(row)
     }
 
-    async fn send(&mut self, is_done: bool) -> Outcome {
+    fn end_batch(&mut self, is_done: bool) {
         self.state.copy = (!is_done).then(|| self.progress.clone());
         let (bytes, messages) = (self.events.bytes(), self.events.take());
-        self.sent = (self.sent.0 + messages.len(), self.sent.1 + bytes);
+        self.batched_bytes += bytes;
         self.shared.count(messages.len() as u64);
         let name = position_name(&self.view.shape.name);
-        self.shared.send(SourceBatch::new(messages).position(&name, &self.state)).await
+        self.unsent.push_back(SourceBatch::new(messages).position(&name, &self.state));
+    }
+
+    /// Sends the batches that there is room for, and waits until at most `kept` are left.
+    async fn send(&mut self, kept: usize) -> Outcome {
+        while let Some(batch) = self.unsent.pop_front() {
+            if self.unsent.len() >= kept {
+                self.shared.send(batch).await?;
+            } else if let Err(refused) = self.shared.batches.try_send(batch) {
+                self.unsent.push_front(refused.into_inner());
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Reads on, once the rate allows it. Answers whether there may be more.
@@ -186,15 +217,16 @@ impl<C: Serialize + Clone + Send> Copier<C> {
 
     /// How many rows to read at a time, going by those so far.
     pub(crate) fn read_rows(&self) -> usize {
-        let (rows, bytes) = self.sent;
+        let (rows, bytes) = (self.events.count(), self.batched_bytes + self.events.bytes());
         (READ_BYTES * rows).checked_div(bytes).unwrap_or(FIRST_READ_ROWS).max(1)
     }
 
     pub(crate) async fn read_all(&mut self, reader: &mut impl Reader<C>) -> Outcome {
         while self.read(reader, self.read_rows()).await? {
             if self.view.shape.is_keyed() {
-                self.send(false).await?;
+                self.end_batch(false);
             }
+            self.send(0).await?;
         }
         Ok(())
     }
@@ -206,7 +238,8 @@ impl<C: Serialize + Clone + Send> Copier<C> {
         is_done: bool,
     ) -> Outcome<TableState<C>> {
         self.emit_held(last);
-        self.send(is_done).await.map(|()| self.state.clone())
+        self.end_batch(is_done);
+        self.send(0).await.map(|()| self.state.clone())
     }
 }
 

@@ -40,6 +40,8 @@ pub struct Table {
     pub is_keyed: bool,
     /// Whether the stream has its changes.
     pub is_published: bool,
+    /// It changes if the stream stops having all of them, even for a moment, and is `None` meanwhile.
+    pub membership: Option<u32>,
     /// An estimate.
     pub rows: u64,
     /// Why it cannot be captured, each with its fix.
@@ -160,8 +162,9 @@ pub trait Database: Send + Sync + 'static {
     /// Looks at the server and the selected tables, and changes nothing.
     fn survey(&mut self) -> impl Future<Output = Outcome<Survey>> + Send;
 
-    /// Has the stream include these tables' changes from now on.
-    fn publish(&mut self, tables: &[&Table]) -> impl Future<Output = Outcome> + Send;
+    /// Has the stream include these tables' changes from now on, and gives a remark on each that
+    /// must wait.
+    fn publish(&mut self, tables: &[&Table]) -> impl Future<Output = Outcome<Vec<String>>> + Send;
 
     /// Makes sure that the stream still has all that came after `place`, or fails with a [`Gap`].
     fn resume(&mut self, place: &Self::Place) -> impl Future<Output = Outcome> + Send;
@@ -171,6 +174,9 @@ pub trait Database: Send + Sync + 'static {
 
     /// Whether every transaction that the stream could be missing has ended, so that views have it.
     fn is_settled(&mut self) -> impl Future<Output = Outcome<bool>> + Send;
+
+    /// Whether a read of the table would wait for a lock.
+    fn is_locked(&mut self, table: &Table) -> impl Future<Output = Outcome<bool>> + Send;
 
     /// Opens a connection to read tables with.
     fn reader(&self) -> impl Future<Output = Outcome<Self::Reader>> + Send;
@@ -219,7 +225,7 @@ pub trait ChangeStream<P, C>: Send {
     /// Turns the next message into events, or answers `false` if none has arrived.
     fn step(
         &mut self,
-        tables: &Tables<C>,
+        tables: &mut Tables<C>,
         events: &mut Events,
     ) -> impl Future<Output = Outcome<bool>> + Send;
 

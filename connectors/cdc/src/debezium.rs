@@ -33,18 +33,16 @@ const FIXED: [(&str, &[&str]); 16] = [
 ];
 
 /// The starts of keys that tune Debezium's own workings, and change no event.
-const MOOT: [&str; 11] = [
+const MOOT: [&str; 9] = [
     "database.allowPublicKeyRetrieval",
     "errors.log.",
     "heartbeat.interval.ms",
     "max.batch.size",
     "max.queue.size",
     "poll.interval.ms",
-    "publication.autocreate.mode",
     "schema.history.internal",
     "slot.failover",
     "snapshot.fetch.size",
-    "snapshot.locking.mode",
 ];
 
 /// A config whose keys are taken one by one.
@@ -121,7 +119,7 @@ impl Translation {
         let tables = Some(self.patterns("table.include.list", "")).filter(|it| !it.is_empty());
         for (key, patterns) in [
             ("exclude_tables", excluded),
-            ("tables", tables.unwrap_or(vec!["*".into()])),
+            ("tables", tables.unwrap_or(vec!["*.*".into()])),
             ("schemas", self.patterns(&format!("{schema}.include.list"), "")),
             ("columns", self.patterns("column.include.list", "")),
             ("exclude_columns", self.patterns("column.exclude.list", "")),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use millstream_connect::Message;
+use millstream_connect::kit::TABLE_HEADER;
 use millstream_connect::kit::types::{self, ColumnType};
 use millstream_core::{Error, ErrorKind};
 use serde_json::json;
@@ -29,10 +30,12 @@ pub struct Field<'a> {
 #[derive(Debug)]
 pub struct Shape {
     pub(crate) name: String,
+    table: Bytes,
     topic: Arc<str>,
     /// The place of each column in a row, and its name as JSON with a colon.
     shown: Vec<(usize, String)>,
     key: Vec<(usize, String)>,
+    pub(crate) key_names: Vec<String>,
     types: Option<Bytes>,
     /// The start of `source`.
     source: String,
@@ -54,9 +57,11 @@ impl Shape {
         let (version, prefix) = (env!("CARGO_PKG_VERSION"), json!(capture.topic_prefix));
         Self {
             name: table.to_string(),
+            table: table.table.clone().into(),
             topic: capture.topic(table).into(),
             shown: typed.map(|(place, ..)| label(place)).collect(),
             key: key.iter().copied().map(label).collect(),
+            key_names: key.iter().map(|&place| fields[place].name.into()).collect(),
             types: Some(types).filter(|_| capture.value_format == ValueFormat::Readable),
             source: format!(
                 r#","source":{{"version":"{version}","name":{prefix},{source},"table":{},"#,
@@ -73,10 +78,6 @@ impl Shape {
     /// Whether its table has a key.
     pub fn is_keyed(&self) -> bool {
         !self.key.is_empty()
-    }
-
-    pub(crate) fn key_names(&self) -> String {
-        self.key.iter().map(|(_, label)| label.as_str()).collect()
     }
 
     /// The error for a value that cannot be read.
@@ -167,6 +168,8 @@ struct Event<'a> {
 /// Events that have yet to go into a batch.
 pub struct Events {
     messages: Vec<Message>,
+    /// How many messages came before these.
+    taken: usize,
     bytes: usize,
     tombstones: bool,
     truncates: bool,
@@ -177,8 +180,8 @@ pub struct Events {
 
 impl Events {
     pub(crate) fn new(&Capture { tombstones, truncates, .. }: &Capture) -> Self {
-        let (messages, bytes, arena, scratch, now) = Default::default();
-        Self { messages, bytes, tombstones, truncates, arena, scratch, now }
+        let (messages, taken, bytes, arena, scratch, now) = Default::default();
+        Self { messages, taken, bytes, tombstones, truncates, arena, scratch, now }
     }
 
     /// Roughly the memory that they take.
@@ -188,8 +191,18 @@ impl Events {
 
     pub(crate) fn take(&mut self) -> Vec<Message> {
         let next = Vec::with_capacity(self.messages.len().min(4096));
-        self.bytes = 0;
+        (self.taken, self.bytes) = (self.count(), 0);
         std::mem::replace(&mut self.messages, next)
+    }
+
+    /// How many there have been in all.
+    pub fn count(&self) -> usize {
+        self.taken + self.messages.len()
+    }
+
+    /// Takes back all but the first `count`, or gives `false` if some have gone into a batch.
+    pub fn take_back_to(&mut self, count: usize) -> bool {
+        count.checked_sub(self.taken).map(|kept| self.messages.truncate(kept)).is_some()
     }
 
     /// Adds an insert, an update or a deletion, by which rows it has.
@@ -236,6 +249,11 @@ impl Events {
         if !self.truncates {
             return tracing::warn!("{} was emptied, but truncates are skipped", shape.name);
         }
+        self.empty(shape, provenance);
+    }
+
+    /// Adds a truncate that the topic would be wrong without.
+    pub(crate) fn empty(&mut self, shape: &Shape, provenance: &Provenance) {
         // A compacted topic refuses a record with no key at all.
         let event = Event { op: b't', before: None, after: None, provenance, snapshot: "false" };
         self.push(shape, shape.is_keyed().then(Bytes::new), event, None);
@@ -313,6 +331,8 @@ impl Events {
         let tombstone = has_tombstone.then(|| {
             let mut tombstone = message.clone();
             tombstone.value = None;
+            // Compaction removes the deletion, which names the table, and keeps this.
+            tombstone.headers.push((Bytes::from(TABLE_HEADER), Some(shape.table.clone())));
             tombstone
         });
         if let Some(types) = shape.types.as_ref().filter(|_| event.op != b't') {

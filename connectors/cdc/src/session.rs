@@ -12,13 +12,16 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::copy::{BATCH_BYTES, Copying, copy_all};
+use crate::copy::{BATCH_BYTES, Copying, FIRST_READ_ROWS, copy_all};
 use crate::database::refuse;
 use crate::{Capture, ChangeStream, Copier, Database, Events, Gap, Outcome, Reader, Table, Tables};
 
 const POSITION: &str = "stream";
-/// The least time between two commits, and so the most that an event waits for one.
+/// The least time between two commits, and so the most that a lone event waits for one.
 const LINGER: Duration = Duration::from_millis(5);
+/// With this much waiting, the stream is busy: fewer commits then matter more than delay.
+const BUSY_BYTES: usize = 64 << 10;
+const BUSY_LINGER: Duration = Duration::from_millis(20);
 /// How often a place is stored that only other tables' changes have moved.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 const SURVEY_INTERVAL: Duration = Duration::from_secs(10);
@@ -94,6 +97,8 @@ struct Session<'a, D: Database> {
     remarks: Vec<String>,
     saved: Option<D::Place>,
     sent_at: Instant,
+    /// Whether the last batch was full, and so was left to be committed with the next.
+    is_next_awaited: bool,
     next_survey: Instant,
     next_copy: Instant,
 }
@@ -114,10 +119,11 @@ impl<'a, D: Database> Session<'a, D> {
             context,
             uncopied: Vec::new(),
             reader: None,
-            read_rows: 100,
+            read_rows: FIRST_READ_ROWS,
             remarks: Vec::new(),
             saved: None,
             sent_at: now,
+            is_next_awaited: false,
             next_survey: now,
             next_copy: now,
         }
@@ -155,27 +161,54 @@ impl<'a, D: Database> Session<'a, D> {
         Ok(())
     }
 
-    /// Finds the tables. One that is unfit stops the first start, but later only waits to be fixed.
-    async fn survey(&mut self, is_first: bool) -> Outcome {
-        let (mut survey, capture) = (self.database.survey().await?, self.copying.capture.clone());
-        let mut remarks = survey.vet(&capture);
-        let (fit, unfit): (Vec<_>, Vec<_>) =
-            survey.tables.into_iter().partition(|table| table.problems.is_empty());
-        for table in unfit {
-            let is_needed = is_first || self.tables.is_captured(&table);
-            if is_needed { &mut survey.problems } else { &mut remarks }.extend(table.problems);
+    /// Gives the tables that are fit, and remarks on the others. One that is not stops the first
+    /// start, but later only waits to be fixed, unless it is being captured.
+    async fn find_tables(&mut self, is_first: bool) -> Outcome<(Vec<Table>, Vec<String>)> {
+        let (mut survey, capture) = (self.database.survey().await?, &self.copying.capture);
+        let (mut remarks, mut fit) = (survey.vet(capture), Vec::new());
+        let gap = self.tables.find_gap(&survey.tables);
+        if gap.is_some() {
+            // Once the publication has been mended, nothing else would tell of it.
+            self.copying.send(self.tables.save(SourceBatch::default())).await?;
+        }
+        for table in survey.tables {
+            let name = &table.name;
+            if !table.problems.is_empty() {
+                let is_needed = is_first || self.tables.is_captured(&table);
+                if is_needed { &mut survey.problems } else { &mut remarks }.extend(table.problems);
+            } else if !table.is_keyed
+                && !self.tables.key(name).is_empty()
+                && !capture.copy_again.matches(&name.to_string())
+            {
+                remarks.push(format!(
+                    "{name} has lost the key that its topic needs; add a primary key, or delete \
+                     the topic and put the table in `copy_again`"
+                ));
+            } else {
+                fit.push(table);
+            }
         }
         refuse(survey.problems)?;
-        self.tables.check_are_published(&fit)?;
-        self.database.publish(&Vec::from_iter(fit.iter().filter(|it| !it.is_published))).await?;
+        gap.map_or(Ok((fit, remarks)), Err)
+    }
 
+    async fn survey(&mut self, is_first: bool) -> Outcome {
+        let (mut fit, mut remarks) = self.find_tables(is_first).await?;
+        let unpublished = Vec::from_iter(fit.iter().filter(|it| !it.is_published));
+        let waiting = self.database.publish(&unpublished).await?;
+        if unpublished.len() > waiting.len() {
+            (fit, remarks) = self.find_tables(is_first).await?;
+        }
+        fit.retain(|table| table.membership.is_some());
+        remarks.extend(waiting);
         remarks.extend(fit.iter().flat_map(|table| table.warnings.clone()));
         for remark in remarks.iter().filter(|it| !self.remarks.contains(it)) {
             tracing::warn!("source {}: {remark}", self.context.name());
         }
         self.context.reporter().remark(remarks.join("\n"));
         self.remarks = remarks;
-        self.uncopied = self.tables.reconcile(&capture, fit, capture.snapshot || !is_first);
+        let capture = &self.copying.capture;
+        self.uncopied = self.tables.reconcile(capture, fit, capture.snapshot || !is_first);
         self.next_survey = Instant::now() + SURVEY_INTERVAL;
         Ok(())
     }
@@ -214,11 +247,15 @@ impl<'a, D: Database> Session<'a, D> {
     /// Does what is due between two transactions, and gives when more will be.
     async fn attend(&mut self, stream: &mut D::Stream) -> Outcome<Instant> {
         let now = Instant::now();
-        let pause = |it: &Self| if it.events.bytes() > 0 { LINGER } else { IDLE_INTERVAL };
+        let pause = |it: &Self| match it.events.bytes() {
+            0 if !it.is_next_awaited => IDLE_INTERVAL,
+            0..BUSY_BYTES => LINGER,
+            _ => BUSY_LINGER,
+        };
         if now >= self.sent_at + pause(self) || self.events.bytes() >= BATCH_BYTES {
             self.send(stream, None).await?;
         }
-        if now >= self.next_survey {
+        if now >= self.next_survey || self.tables.needs_survey {
             self.survey(false).await?;
             self.report_copies();
         }
@@ -238,6 +275,10 @@ impl<'a, D: Database> Session<'a, D> {
     async fn copy_more(&mut self, stream: &mut D::Stream) -> Outcome<bool> {
         if !self.database.is_settled().await? {
             self.context.reporter().waiting(UNSETTLED);
+            return Ok(false);
+        }
+        if self.database.is_locked(&self.uncopied[0]).await? {
+            self.context.reporter().waiting(format!("{} is locked", self.uncopied[0].name));
             return Ok(false);
         }
         let mut reader = match self.reader.take() {
@@ -260,6 +301,7 @@ impl<'a, D: Database> Session<'a, D> {
             self.read_rows = copier.read_rows() / 4 + 1;
             if !has_more {
                 self.uncopied.remove(0);
+                self.read_rows = FIRST_READ_ROWS;
                 stream.mark_end().await?;
             }
             self.report_copies();
@@ -273,14 +315,16 @@ impl<'a, D: Database> Session<'a, D> {
     async fn send(&mut self, stream: &mut D::Stream, tell: Option<oneshot::Sender<()>>) -> Outcome {
         let (place, confirm) = (stream.place(), stream.confirmation());
         let is_new = self.saved.as_ref() != Some(&place) || self.tables.has_unsaved();
-        if is_new || self.events.bytes() > 0 || tell.is_some() {
+        let is_full = self.events.bytes() >= BATCH_BYTES && tell.is_none();
+        let is_awaited = std::mem::replace(&mut self.is_next_awaited, is_full);
+        if is_new || is_awaited || self.events.bytes() > 0 || tell.is_some() {
             let progress = Progress { place, is_copying: false };
             let batch = SourceBatch::new(self.events.take()).position(POSITION, &progress);
             let batch = self.tables.save(batch).on_commit(move || {
                 confirm();
                 _ = tell.map(|it| it.send(()));
             });
-            self.copying.send(batch).await?;
+            self.copying.send(if is_full { batch.unhurried() } else { batch }).await?;
             self.saved = Some(progress.place);
         }
         self.sent_at = Instant::now();

@@ -149,7 +149,7 @@ macro_rules! capture_settings {
             /// Whether a tombstone follows each deletion, so that compaction forgets the key.
             #[serde(default = "yes")]
             tombstones: bool,
-            /// Whether a truncate is an event. One that is skipped is logged.
+            /// Whether a `TRUNCATE` is an event. One that is skipped is logged. A table that is copied anew always begins with one.
             #[serde(default = "yes")]
             truncates: bool,
             /// Whether to copy the rows that exist at the first start. Tables that come later are always copied.

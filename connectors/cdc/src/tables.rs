@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use millstream_connect::{SourceBatch, SourceContext};
+use millstream_core::Error;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +14,12 @@ const POSITION_PREFIX: &str = "table/";
 /// The position of a table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct TableState<C> {
-    /// `None` once the table has gone.
+    /// `None` once the table has gone, or the stream has missed something that was done to it.
     pub(crate) id: Option<u32>,
+    /// As in [`Table`]. It stays `None` once it has been.
+    membership: Option<u32>,
+    /// The columns of the keys in its topic.
+    pub(crate) key: Option<Vec<String>>,
     /// `None` once it is copied.
     pub(crate) copy: Option<CopyState>,
     /// The transactions that its copy began with.
@@ -30,8 +35,7 @@ pub(crate) struct CopyState {
     /// Whether the topic has the table's rows already, and so needs every change that follows them.
     pub(crate) is_repeat: bool,
     pub(crate) rows: u64,
-    /// The columns of the key, and their values in the last row so far.
-    pub(crate) key: String,
+    /// The key of the last row so far.
     pub(crate) after: Vec<String>,
 }
 
@@ -43,6 +47,8 @@ pub(crate) fn position_name(table: &str) -> String {
 pub struct Tables<C> {
     states: BTreeMap<String, TableState<C>>,
     unsaved: BTreeSet<String>,
+    /// Whether a table has been given up since the last survey.
+    pub(crate) needs_survey: bool,
 }
 
 impl<C: Serialize + DeserializeOwned + Clone> Tables<C> {
@@ -54,21 +60,55 @@ impl<C: Serialize + DeserializeOwned + Clone> Tables<C> {
                 states.extend(context.position(name)?.map(|state| (table.to_owned(), state)));
             }
         }
-        Ok(Self { states, unsaved: BTreeSet::new() })
+        Ok(Self { states, unsaved: BTreeSet::new(), needs_survey: false })
     }
 
     /// Whether a change of the table `id` becomes an event. `is_in` tells whether a cut has it.
     #[inline]
-    pub fn admits(&self, shape: &Shape, id: u32, is_in: impl FnOnce(&C) -> bool) -> bool {
+    pub fn admits(&mut self, shape: &Shape, id: u32, is_in: impl FnOnce(&C) -> bool) -> bool {
         // A row of a table with a key may come both ways, since the later event replaces the other.
-        let Some(state) = self.states.get(&shape.name) else { return shape.is_keyed() };
-        state.id.is_none_or(|it| it == id)
-            && (state.copy.is_none() || shape.is_keyed())
-            && !state.cut.as_ref().is_some_and(is_in)
+        let Some(state) = self.states.get_mut(&shape.name) else { return shape.is_keyed() };
+        if state.id.is_some_and(|it| it != id) || state.cut.as_ref().is_some_and(is_in) {
+            return false;
+        }
+        match &state.key {
+            Some(key) if *key == shape.key_names => {}
+            Some(_) => {
+                // Events under the new key would not replace those under the old one.
+                self.give_up(|name, _| name == shape.name, |_| false);
+                return false;
+            }
+            None => {
+                state.key = Some(shape.key_names.clone());
+                self.unsaved.insert(shape.name.clone());
+            }
+        }
+        state.copy.is_none() || shape.is_keyed()
+    }
+
+    /// Has the tables that `is_hit` picks by name and id truncated and copied anew, since a
+    /// transaction did to them what no event can tell. `is_in` tells whether a cut has that.
+    pub fn give_up(&mut self, is_hit: impl Fn(&str, u32) -> bool, is_in: impl Fn(&C) -> bool) {
+        for (name, state) in &mut self.states {
+            let is_covered = state.copy.as_ref().is_some_and(|it| it.must_empty)
+                || state.cut.as_ref().is_some_and(&is_in);
+            if !is_covered && state.id.take_if(|&mut id| is_hit(name, id)).is_some() {
+                tracing::warn!(
+                    "{name} was replaced or given a new key; if it exists, it is copied anew"
+                );
+                self.unsaved.insert(name.clone());
+                self.needs_survey = true;
+            }
+        }
+    }
+
+    /// The columns of the keys in a table's topic.
+    pub fn key(&self, name: &TableName) -> &[String] {
+        self.states.get(&name.to_string()).and_then(|it| it.key.as_deref()).unwrap_or_default()
     }
 
     /// Whether a table of this name is captured, or once was.
-    pub fn has(&self, name: &TableName) -> bool {
+    pub fn has(&self, name: &impl ToString) -> bool {
         self.states.contains_key(&name.to_string())
     }
 
@@ -90,12 +130,19 @@ impl<C: Serialize + DeserializeOwned + Clone> Tables<C> {
         self.states.values_mut().for_each(|state| state.id = None);
     }
 
-    /// Fails if one of `tables` has been missing from the stream since it was captured.
-    pub(crate) fn check_are_published(&self, tables: &[Table]) -> Outcome {
-        let dropped = tables.iter().find(|it| !it.is_published && self.is_captured(it));
-        dropped.map_or(Ok(()), |Table { name, .. }| {
-            Err(Gap::error(format_args!("{name} has been taken out of the publication")))
-        })
+    /// Notes which of `tables` the stream has left out at some time, and gives the first one's gap.
+    pub(crate) fn find_gap(&mut self, tables: &[Table]) -> Option<Error> {
+        let mut first = None;
+        for Table { name, id, membership, .. } in tables {
+            let state = self.states.get_mut(&name.to_string()).filter(|it| it.id == Some(*id));
+            if let Some(state) =
+                state.filter(|it| it.membership != *membership || membership.is_none())
+            {
+                self.unsaved.extend(state.membership.take().map(|_| name.to_string()));
+                first.get_or_insert(name);
+            }
+        }
+        first.map(|name| Gap::error(format_args!("the publication has left out changes of {name}")))
     }
 
     /// Comes to terms with the tables that there are now, and gives those that are to be copied.
@@ -105,6 +152,7 @@ impl<C: Serialize + DeserializeOwned + Clone> Tables<C> {
         tables: Vec<Table>,
         copies_new: bool,
     ) -> Vec<Table> {
+        self.needs_survey = false;
         let present = BTreeSet::from_iter(tables.iter().map(|table| table.name.to_string()));
         for (name, state) in self.states.iter_mut().filter(|(name, _)| !present.contains(*name)) {
             if state.id.take().is_some() {
@@ -117,6 +165,8 @@ impl<C: Serialize + DeserializeOwned + Clone> Tables<C> {
             let is_asked = capture.copy_again.matches(&name);
             let copy = |must_empty| TableState {
                 id: Some(table.id),
+                membership: table.membership,
+                key: None,
                 copy: Some(CopyState { must_empty, ..CopyState::default() }),
                 cut: None,
                 is_asked,

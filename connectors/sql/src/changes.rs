@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use millstream_connect::Message;
 use millstream_connect::kit::json::{Cell, Row};
-use millstream_connect::kit::topic_part;
+use millstream_connect::kit::{TABLE_HEADER, topic_part};
 use millstream_core::Error;
 
 use crate::{Mapping, OFFSETS_TABLE, Table};
@@ -73,6 +73,23 @@ pub(crate) fn runs<'a>(
         last = Some(place);
     }
     Ok(runs)
+}
+
+impl Run<'_> {
+    /// The table for tombstones whose deletions compaction has removed, if they look captured.
+    pub(crate) fn captured_table(&self, mapping: &Mapping) -> Option<String> {
+        let first = self.changes.first().filter(|it| it.message.value.is_none())?;
+        let Message { topic, headers, .. } = first.message;
+        let own = match headers.iter().find(|(name, _)| name == TABLE_HEADER) {
+            Some((_, name)) => str::from_utf8(name.as_ref()?).ok()?,
+            // Debezium's have no header, but a prefix and a schema before the table.
+            None if first.key_fields().0.is_empty() => return None,
+            None => topic.rsplit_once('.').filter(|(before, _)| before.contains('.'))?.1,
+        };
+        let fill = |name: &str| Ok::<_, ()>(if name == "table" { own } else { topic }.to_owned());
+        let table = mapping.table.fill(fill).ok()?;
+        (is_topic_of(topic, own) && !table.eq_ignore_ascii_case(OFFSETS_TABLE)).then_some(table)
+    }
 }
 
 /// Otherwise whoever can write to one topic could write to any table, or empty it.

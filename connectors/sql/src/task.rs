@@ -291,9 +291,12 @@ impl<D: Database> SinkTask for SqlTask<D> {
 
     async fn write(&mut self, batch: &SinkBatch<'_>) -> Outcome {
         let mut runs = Vec::new();
-        for run in changes::runs(&self.mapping, batch.messages())? {
+        for mut run in changes::runs(&self.mapping, batch.messages())? {
             if self.fit_table(&run).await? {
                 runs.push(run);
+            } else if let Some(table) = run.captured_table(&self.mapping) {
+                run.table = table;
+                runs.extend(self.fit_table(&run).await?.then_some(run));
             }
         }
         self.database.transaction("BEGIN").await?;

@@ -64,6 +64,12 @@ impl Plugin {
     pub fn class(&self) -> String {
         format!("{}-{}", self.type_name, self.kind)
     }
+
+    /// Each type that a config may give for it, with its kind.
+    pub(crate) fn classes(&self) -> impl Iterator<Item = String> {
+        let foreign = self.foreign_classes.iter().map(|it| format!("{it}-{}", self.kind));
+        foreign.chain([self.class()])
+    }
 }
 
 impl Registry {

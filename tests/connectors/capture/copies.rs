@@ -14,6 +14,8 @@ fn everything(server: &Server) {
     events_have_the_columns_and_the_keys_of_their_own_moment(server);
     a_transaction_is_whole_if_it_fits_and_else_is_split_without_repeats(server);
     a_row_that_is_too_large_is_named(server);
+    a_table_that_is_replaced_or_gets_a_new_key_is_copied_anew(server);
+    a_sink_that_is_behind_a_compaction_still_deletes(server);
 }
 
 fn forget(job: &Job) {
@@ -30,12 +32,21 @@ fn each_row_comes_once_however_it_meets_the_copy(server: &Server) {
         format!("INSERT INTO keyed VALUES {rows}; INSERT INTO keyless VALUES {rows};")
     };
     server.sql(&insert(values(0..300, |id| id.to_string())));
-    let config = source(server, "tables = 'key*'\nsnapshot_rate = 2000\nsnapshot_connections = 1");
+    let rows = values(0..300, |id| format!("{id}, 0"));
+    server.sql(&format!(
+        "CREATE TABLE moving (id int PRIMARY KEY, n int); INSERT INTO moving VALUES {rows}"
+    ));
+    let config =
+        source(server, "tables = 'key*,moving'\nsnapshot_rate = 2000\nsnapshot_connections = 1");
     std::thread::scope(|scope| {
         scope.spawn(|| {
             for first in (300..).step_by(50).take_while(|_| !is_done.load(Ordering::Relaxed)) {
                 server.sql(&String::from_iter(
                     (first..first + 50).map(|id| insert(format!("({id})"))),
+                ));
+                server.sql(&format!(
+                    "UPDATE moving SET n = n + 1 WHERE id % 3 = 0; DELETE FROM moving WHERE id = {}",
+                    first / 50
                 ));
                 std::thread::sleep(std::time::Duration::from_millis(50));
             }
@@ -59,9 +70,18 @@ fn each_row_comes_once_however_it_meets_the_copy(server: &Server) {
         let policy = job.cli(&format!("topic describe {}", topic(server, table))).stdout;
         assert_eq!(policy.contains("compact"), table == "keyed", "{policy}");
     }
+    let moving = events(&job, &topic(server, "moving"));
+    assert_eq!(replayed(&moving, "n"), stored(server, "moving", "n"));
+    let counts = moving.iter().filter(|it| it.value["after"]["id"] == 0);
+    let counts = Vec::from_iter(counts.map(|it| it.value["after"]["n"].as_i64().unwrap()));
+    assert!(counts.windows(2).all(|it| it[1] == it[0] + 1), "{counts:?}");
+    markers.extend(
+        moving.iter().filter_map(|it| Some(it.value["source"]["snapshot"].as_str()?.to_owned())),
+    );
     markers.retain(|it| it != "true" && it != "false");
     markers.sort();
-    assert_eq!(markers, ["first", "first_in_data_collection", "last", "last_in_data_collection"]);
+    let (first, last) = ("first_in_data_collection", "last_in_data_collection");
+    assert_eq!(markers, ["first", first, first, "last", last, last]);
     forget(&job);
 }
 
@@ -224,4 +244,59 @@ fn a_row_that_is_too_large_is_named(server: &Server) {
     let said = job.run(&source(server, "tables = 'bulk_blob'"), 1);
     assert_says(&said, r#"with the key {"id":1} is larger"#);
     assert_says(&said, &topic(server, "bulk_blob"));
+}
+
+fn a_table_that_is_replaced_or_gets_a_new_key_is_copied_anew(server: &Server) {
+    let (job, config) = (Job::new(), source(server, "tables = 'swapped'\ntruncates = false"));
+    let create = |name: &str, first: u32| {
+        let rows = values(first..first + 2, |id| format!("{id}, 0"));
+        format!(
+            "CREATE TABLE {name} (id int PRIMARY KEY, n int NOT NULL); INSERT INTO {name} VALUES {rows}"
+        )
+    };
+    let rename = |from, to| format!("ALTER TABLE {from} RENAME TO {to}");
+    let drop_key = if server.is_postgres() { "CONSTRAINT swapped_pkey" } else { "PRIMARY KEY" };
+    for statements in [
+        vec![create("swapped", 0)],
+        vec!["DROP TABLE swapped".into(), create("swapped", 2)],
+        vec![
+            format!("ALTER TABLE swapped DROP {drop_key}, ADD PRIMARY KEY (id, n)"),
+            "DELETE FROM swapped WHERE id = 2".into(),
+        ],
+        vec![
+            rename("swapped", "away"),
+            "INSERT INTO away VALUES (4, 0)".into(),
+            rename("away", "swapped"),
+        ],
+        vec![create("next", 5), rename("swapped", "away"), rename("next", "swapped")],
+    ] {
+        statements.iter().for_each(|statement| _ = server.sql(statement));
+        job.run(&config, 0);
+        let all = events(&job, &topic(server, "swapped"));
+        assert_eq!(replayed(&all, "id"), stored(server, "swapped", "id"), "{statements:?}");
+    }
+    forget(&job);
+}
+
+fn a_sink_that_is_behind_a_compaction_still_deletes(server: &Server) {
+    let (job, lines) = (Job::new(), topic(server, "some_lines"));
+    server.sql(r#"CREATE TABLE "some lines" (id int PRIMARY KEY, n int DEFAULT 5); INSERT INTO "some lines" VALUES (1, 1), (2, NULL)"#);
+    let compacts = "new_topics.config = { 'segment.ms' = '1', 'min.cleanable.dirty.ratio' = '0' }";
+    let capture = source(server, &format!("tables = 'some lines'\n{compacts}"));
+    let (kind, url) = (server.type_name(), server.url());
+    let sink = format!(
+        "[sinks.k]\ntype = '{kind}'\nurl = '{url}'\ntopics = '{lines}'\ntable = 'copy of {{table}}'"
+    );
+    job.run(&(capture.clone() + &sink), 0);
+    server.sql(r#"DELETE FROM "some lines" WHERE id = 1"#);
+    eventually(|| {
+        // Without it, compaction is due when the log is next closed.
+        _ = std::fs::remove_file(job.path("log/maintenance"));
+        job.run(&capture, 0);
+        server.sql(r#"UPDATE "some lines" SET n = 3; UPDATE "some lines" SET n = NULL"#);
+        events(&job, &lines).iter().all(|it| it.op() != "d")
+    });
+    job.run(&(capture + &sink), 0);
+    assert_eq!(server.sql(r#"SELECT * FROM "copy of some lines""#), "2|NULL");
+    forget(&job);
 }

@@ -9,6 +9,7 @@ mod everything {
 fn everything(server: &Server) {
     odd_values_are_the_same_in_the_copy_and_the_binlog(server);
     a_key_of_any_type_resumes_a_copy(server);
+    only_committed_rows_of_the_urls_database_are_events(server);
     a_gap_stops_the_connector_until_it_may_copy_again(server);
     check_gives_the_statements_that_let_a_plain_user_capture(server);
 }
@@ -18,8 +19,8 @@ fn odd_values_are_the_same_in_the_copy_and_the_binlog(server: &Server) {
     let (own_types, own_values, own_json) = match is_mariadb {
         true => (
             "u uuid, address inet6",
-            "'0b5f2a3c-1d4e-1f60-8a7b-9c0d1e2f3a00', '2001:db8::'",
-            r#""u":"0b5f2a3c-1d4e-1f60-8a7b-9c0d1e2f3a00","address":"2001:db8::""#,
+            "'0b5f2a3c-1d4e-1f60-8a7b-9c0d1e2f3a00', '::1.2.3.0'",
+            r#""u":"0b5f2a3c-1d4e-1f60-8a7b-9c0d1e2f3a00","address":"::102:300""#,
         ),
         false => (
             "j json",
@@ -30,11 +31,12 @@ fn odd_values_are_the_same_in_the_copy_and_the_binlog(server: &Server) {
     server.sql(&format!(
         "CREATE TABLE odd (id int PRIMARY KEY, zero date, half datetime NOT NULL, never timestamp NULL, y year,
             place point, euro varchar(1) CHARSET latin1, wide char(2) CHARSET utf16, russian text CHARSET cp1251,
+            japanese varchar(3) CHARSET sjis,
             wrong enum('a'), letters set('a', 'b', 'c'), back time(1), twice int AS (id * 0), {own_types})"
     ));
     let insert = |id| {
         server.sql(&format!(
-            "INSERT INTO odd VALUES ({id}, '0000-00-00', '2024-00-09', 0, 0, NULL, X'80', '🦀', 'да', 'z', 5, '-00:00:00.5', DEFAULT, {own_values})"
+            "INSERT INTO odd VALUES ({id}, '0000-00-00', '2024-00-09', 0, 0, NULL, X'80', '🦀', 'да', X'93fa8160', 'z', 5, '-00:00:00.5', DEFAULT, {own_values})"
         ))
     };
     insert(1);
@@ -45,7 +47,7 @@ fn odd_values_are_the_same_in_the_copy_and_the_binlog(server: &Server) {
         id.map(insert);
     }
     let row = format!(
-        r#""zero":"0000-00-00","half":"2024-00-09T00:00:00","never":"0000-00-00T00:00:00Z","y":0,"place":null,"euro":"€","wide":"🦀","russian":"да","wrong":"","letters":"a,c","back":"-00:00:00.5","twice":0,{own_json}}}"#
+        r#""zero":"0000-00-00","half":"2024-00-09T00:00:00","never":"0000-00-00T00:00:00Z","y":0,"place":null,"euro":"€","wide":"🦀","russian":"да","japanese":"日～","wrong":"","letters":"a,c","back":"-00:00:00.5","twice":0,{own_json}}}"#
     );
     assert_eq!(
         story(&events(&job, "db.test.odd")),
@@ -71,6 +73,24 @@ fn a_key_of_any_type_resumes_a_copy(server: &Server) {
     job.run(&source(server, "tables = 'keys_of'\nsnapshot_rate = 30"), 0);
     let all = events(&job, "db.test.keys_of");
     assert_eq!((all.len(), replayed(&all, "n")), (32, stored(server, "keys_of", "n")));
+}
+
+fn only_committed_rows_of_the_urls_database_are_events(server: &Server) {
+    let (job, config) = (Job::new(), source(server, "tables = 'undone'"));
+    server.sql(
+        "CREATE TABLE undone (id int PRIMARY KEY); CREATE DATABASE other;
+         CREATE TABLE other.undone (id int PRIMARY KEY); INSERT INTO other.undone VALUES (1)",
+    );
+    job.run(&config, 0);
+    // Creating a table cannot be undone, so MariaDB logs the rows with their rollback.
+    server.sql(
+        "BEGIN; INSERT INTO undone VALUES (1); SAVEPOINT Here; INSERT INTO undone VALUES (2);
+         CREATE TEMPORARY TABLE a (id int); ROLLBACK TO here; INSERT INTO undone VALUES (3); COMMIT;
+         BEGIN; INSERT INTO undone VALUES (4); CREATE TEMPORARY TABLE b (id int); ROLLBACK",
+    );
+    job.run(&config, 0);
+    assert_eq!(replayed(&events(&job, "db.test.undone"), "id"), [1, 3]);
+    assert!(!job.cli("topic list").stdout.contains("other"));
 }
 
 fn a_gap_stops_the_connector_until_it_may_copy_again(server: &Server) {
@@ -112,7 +132,7 @@ fn check_gives_the_statements_that_let_a_plain_user_capture(server: &Server) {
     let job = Job::new();
     server.sql(
         "CREATE USER reader@'127.0.0.1' IDENTIFIED BY 'p@ss'; CREATE TABLE visits (id int PRIMARY KEY) ENGINE MyISAM;
-         INSERT INTO visits VALUES (1); GRANT SELECT ON test.* TO reader@'127.0.0.1';
+         INSERT INTO visits VALUES (1); GRANT SELECT ON test.visits TO reader@'127.0.0.1';
          SET GLOBAL binlog_row_metadata = MINIMAL, GLOBAL binlog_format = MIXED",
     );
     let tls = format!(
@@ -131,11 +151,19 @@ fn check_gives_the_statements_that_let_a_plain_user_capture(server: &Server) {
     }
     follow_advice(server, &advice);
     job.cli("connect check c.toml");
-    let worker = job.start(&config);
+    let worker = job.start(&config.replace("'visits'", "'visits,undone'"));
     eventually(|| events(&job, "db.test.visits").len() == 1);
-    server.sql("INSERT INTO visits VALUES (2)");
+    server.sql("INSERT INTO undone VALUES (9); INSERT INTO visits VALUES (2)");
     eventually(|| {
         events(&job, "db.test.visits").len() == 2 && figure(&job, "lag_bytes") == Some(0)
     });
     stop(worker);
+    // The binlog has that table, but the user could never copy it.
+    assert_says(&job.logged(), "test.undone is left out until the user is granted SELECT");
+    assert!(events(&job, "db.test.undone").is_empty());
+
+    if server.sql("SELECT VERSION()").contains("MariaDB") {
+        server.sql("CREATE TABLE packed (id int PRIMARY KEY, body text COMPRESSED)");
+        assert_says(&refusal(&job, &source(server, "tables = 'packed'")), "body is compressed");
+    }
 }

@@ -122,7 +122,13 @@ fn a_gap_stops_the_connector_until_it_may_copy_again() {
             &["SELECT pg_replication_slot_advance('millstream_s', pg_current_wal_lsn())"],
             "has been moved",
         ),
-        (&["ALTER PUBLICATION millstream_s DROP TABLE t"], "taken out of the publication"),
+        (&["ALTER PUBLICATION millstream_s DROP TABLE t"], "the publication has left out"),
+        (
+            &[
+                "ALTER PUBLICATION millstream_s DROP TABLE t; ALTER PUBLICATION millstream_s ADD TABLE t",
+            ],
+            "the publication has left out",
+        ),
         (&fall_behind.concat(), "max_slot_wal_keep_size"),
     ] {
         server.sql("DELETE FROM t WHERE id = (SELECT min(id) FROM t)");
@@ -138,6 +144,87 @@ fn a_gap_stops_the_connector_until_it_may_copy_again() {
             "{cause}"
         );
     }
+
+    // Mending the publication does not bring back what it left out.
+    server.sql("ALTER PUBLICATION millstream_s SET (publish = 'insert')");
+    server.sql("DELETE FROM t");
+    follow_advice(&server, &job.run(&config, 1));
+    assert_says(&job.run(&config, 1), "the publication has left out changes of public.t");
+}
+
+#[test]
+#[ignore = "starts PostgreSQL 18"]
+fn keys_hold_in_odd_tables() {
+    let (server, job) = (Server::start("postgres18"), Job::new());
+    server.sql(
+        "CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext; CREATE TABLE words (word ext.citext PRIMARY KEY, n int);
+         INSERT INTO words SELECT chr(97 - n % 2 * 32 + n / 10) || n, n FROM generate_series(0, 199) n;
+         CREATE TABLE whole (id int PRIMARY KEY); ALTER TABLE whole REPLICA IDENTITY FULL;
+         CREATE TABLE parts (id int PRIMARY KEY, body text STORAGE EXTERNAL) PARTITION BY RANGE (id);
+         CREATE TABLE part PARTITION OF parts DEFAULT; ALTER TABLE parts REPLICA IDENTITY FULL;
+         INSERT INTO parts VALUES (1, repeat('x', 9000));
+         CREATE TABLE visits (page text) PARTITION BY LIST (page); CREATE TABLE visit PARTITION OF visits DEFAULT",
+    );
+    let config = source(&server, "");
+    let advice = refusal(&job, &config);
+    assert_says(&advice, "a partition of public.parts logs only its key");
+    follow_advice(
+        &server,
+        &String::from_iter(advice.split_inclusive('\n').filter(|it| it.contains("visit"))),
+    );
+    job.run(&config, 0);
+    assert_eq!(replayed(&events(&job, "db.public.words"), "n"), Vec::from_iter(0..200));
+
+    server.sql(
+        "INSERT INTO whole VALUES (1); DROP TABLE whole; UPDATE parts SET id = 2;
+         INSERT INTO visits VALUES ('a'); DELETE FROM visits",
+    );
+    job.run(&config, 0);
+    assert_eq!(events(&job, "db.public.whole")[0].key.as_deref(), Some(r#"{"id":1}"#));
+    let moved = events(&job, "db.public.parts").pop().unwrap();
+    assert_eq!(moved.value["after"]["body"], "__debezium_unavailable_value");
+    assert_eq!(events(&job, "db.public.visits")[1].row("before"), r#"{"page":"a"}"#);
+}
+
+#[test]
+#[ignore = "starts PostgreSQL 18"]
+fn it_leaves_alone_what_is_locked_or_is_not_its_own() {
+    let (server, job) = (Server::start("postgres18"), Job::new());
+    server.sql(
+        "CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE old (id int PRIMARY KEY); CREATE TABLE new (id int PRIMARY KEY);
+         INSERT INTO new VALUES (7); CREATE PUBLICATION theirs FOR TABLE t",
+    );
+    let published = |name: &str| {
+        server.sql(&format!("SELECT string_agg(tablename, ' ' ORDER BY tablename) FROM pg_publication_tables WHERE pubname = '{name}'"))
+    };
+    let guest = Job::new();
+    guest.run(&source(&server, "publication = 'theirs'\npublish = false"), 0);
+    guest.cli("connect release c.toml");
+    assert_eq!(published("theirs"), "t");
+
+    job.run(&source(&server, "tables = 't,old'"), 0);
+    let waits = "DO $$ BEGIN WHILE NOT EXISTS (SELECT FROM t WHERE id = 2) LOOP PERFORM pg_sleep(0.05); END LOOP; END $$";
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            server.sql(&format!("SET statement_timeout = '2min'; BEGIN; LOCK new; {waits}; COMMIT"))
+        });
+        eventually(|| {
+            server.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'") == "1"
+        });
+        server.sql("INSERT INTO t VALUES (1)");
+        let said = job.run(&source(&server, "tables = 't,new'"), 0);
+        server.sql("INSERT INTO t VALUES (2)");
+        assert_says(&said, "public.new waits to be published");
+        assert_eq!(replayed(&events(&job, "db.public.t"), "id"), [1]);
+    });
+    job.run(&source(&server, "tables = 't,new'"), 0);
+    assert_eq!(replayed(&events(&job, "db.public.new"), "id"), [7]);
+    assert_eq!(published("millstream_s"), "new t");
+
+    server.sql("CREATE DATABASE other");
+    job.write("c.toml", source(&server, "").replace("/test'", "/other'"));
+    job.cli("connect release c.toml");
+    assert_eq!(server.sql("SELECT slot_name FROM pg_replication_slots"), "millstream_s");
 }
 
 #[test]

@@ -27,6 +27,8 @@ struct Encoding {
 
 pub(super) struct BinlogTable {
     pub(super) layout: Layout,
+    /// Whether the user may not read it, and so cannot copy it.
+    pub(super) is_hidden: bool,
     encodings: Vec<Encoding>,
 }
 
@@ -118,12 +120,14 @@ impl BinlogTable {
                     _ => kind,
                 };
             }
-            columns.push(Column { name: column, kind, is_nullable: map.null_bitmask()[place] });
+            let charset = if matches!(kind, Kind::Text(_)) { charset } else { Charset::UTF_8 };
+            let is_nullable = map.null_bitmask()[place];
+            columns.push(Column { name: column, kind, is_nullable, charset });
             encodings.push(encoding);
         }
         let key = extras.iter_primary_key().map(|place| place.map(|it| it as usize));
         let layout = facts.layout(name, columns, key.collect::<Result<_, _>>().map_err(garbled)?);
-        Ok(Self { layout, encodings })
+        Ok(Self { layout, is_hidden: false, encodings })
     }
 
     /// Reads one row that has every column.
@@ -145,8 +149,7 @@ impl BinlogTable {
             };
             if is_needed[place] {
                 let value = encoding.as_queried(column.kind, value);
-                let written = value
-                    .and_then(|it| column.write(facts.capture.value_format, &it, &mut row.json));
+                let written = column.write(facts.capture.value_format, &value, &mut row.json);
                 written.map_err(|cause| shape.unreadable(&column.name, cause))?;
             }
             row.end_cell();
@@ -249,7 +252,7 @@ impl Encoding {
         })
     }
 
-    fn as_queried(&self, kind: Kind, value: Value) -> Result<Value, &'static str> {
+    fn as_queried(&self, kind: Kind, value: Value) -> Value {
         let text = match (value, kind) {
             // An enum counts from 1, and 0 is the empty text that stands for a wrong value.
             (Value::Int(number), Kind::Labels) => {
@@ -262,21 +265,18 @@ impl Encoding {
                 let labels = self.labels.iter().enumerate().filter(|&(bit, _)| is_set(bit));
                 Vec::from_iter(labels.map(|(_, label)| label.as_str())).join(",")
             }
-            (Value::Bytes(bytes), Kind::Text(_)) if self.charset != Charset::UTF_8 => {
-                self.charset.decode(&bytes)?.into_owned()
-            }
             (Value::Bytes(mut bytes), Kind::Bytes | Kind::Uuid | Kind::Address) => {
                 bytes.resize(bytes.len().max(self.fixed_bytes), 0);
                 match (kind, <[u8; 16]>::try_from(&bytes[..]), <[u8; 4]>::try_from(&bytes[..])) {
                     (Kind::Uuid, Ok(bytes), _) => uuid::Uuid::from_bytes(bytes).to_string(),
                     (Kind::Address, Ok(bytes), _) => IpAddr::from(bytes).to_string(),
                     (Kind::Address, _, Ok(bytes)) => IpAddr::from(bytes).to_string(),
-                    _ => return Ok(Value::Bytes(bytes)),
+                    _ => return Value::Bytes(bytes),
                 }
             }
-            (value, _) => return Ok(value),
+            (value, _) => return value,
         };
-        Ok(text.into())
+        text.into()
     }
 }
 

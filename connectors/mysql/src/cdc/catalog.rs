@@ -85,9 +85,20 @@ impl Facts {
 }
 
 /// A column in `information_schema`: its name, its type in short and in full, whether it can be
-/// null or is in the key, its length, and its digits in all, after the point and after the seconds.
-type Described =
-    (String, String, String, bool, bool, Option<u64>, Option<u16>, Option<u16>, Option<u8>);
+/// null or is in the key, its length, its digits in all, after the point and after the seconds,
+/// and its character set.
+type Described = (
+    String,
+    String,
+    String,
+    bool,
+    bool,
+    Option<u64>,
+    Option<u16>,
+    Option<u16>,
+    Option<u8>,
+    Option<String>,
+);
 
 /// The columns as they are today, and the places of the key. Both are empty if the table has gone.
 pub(super) async fn describe(
@@ -95,7 +106,7 @@ pub(super) async fn describe(
     name: &TableName,
 ) -> Outcome<(Vec<Column>, Vec<usize>)> {
     let query = "SELECT column_name, data_type, column_type, is_nullable = 'YES', column_key = 'PRI', \
-            character_maximum_length, numeric_precision, numeric_scale, datetime_precision \
+            character_maximum_length, numeric_precision, numeric_scale, datetime_precision, character_set_name \
         FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position";
     let rows: Vec<Described> =
         connection.exec(query, (&name.schema, &name.table)).await.map_err(failure)?;
@@ -117,7 +128,7 @@ pub(super) async fn describe(
 }
 
 fn column(
-    (name, short, full, is_nullable, _, length, precision, scale, digits): Described,
+    (name, short, full, is_nullable, _, length, precision, scale, digits, charset): Described,
 ) -> Column {
     let integer = |bytes| Kind::Integer { bytes, is_unsigned: full.contains("unsigned") };
     let (precision, scale, digits) =
@@ -145,5 +156,11 @@ fn column(
         "inet4" | "inet6" => Kind::Address,
         _ => Kind::Bytes,
     };
-    Column { name, kind, is_nullable }
+    let charset = charset.filter(|_| matches!(kind, Kind::Text(_) | Kind::Labels));
+    Column {
+        name,
+        kind,
+        is_nullable,
+        charset: charset.map_or(Charset::UTF_8, |it| Charset::named(&it)),
+    }
 }

@@ -10,6 +10,7 @@ mod server;
 mod statement;
 mod stream;
 mod survey;
+mod transaction;
 mod values;
 
 use std::path::PathBuf;
@@ -38,8 +39,8 @@ capture_settings! {
     /// The source `mysql-cdc`, also for MariaDB: every row of some tables, and then every change,
     /// exactly once.
     pub struct MysqlCdc {
-        /// As `mysql://USER:PASSWORD@HOST:PORT/DATABASE`. Without `tables` or `schemas`, it is that
-        /// database that is captured. Add `?require_ssl=true` for TLS. Percent-encode any `@`, `/`,
+        /// As `mysql://USER:PASSWORD@HOST:PORT/DATABASE`. Without `schemas`, tables that are not
+        /// named with a database are in that one. Add `?require_ssl=true` for TLS. Percent-encode any `@`, `/`,
         /// `#`, `?` or `%` in the password.
         url: String,
         /// The PEM certificates to check the server's by. It turns TLS on.
@@ -52,9 +53,16 @@ capture_settings! {
 impl MysqlCdc {
     fn scope(&self) -> Outcome<Capture> {
         let mut capture = self.capture()?;
-        if self.tables.is_empty() && self.schemas.is_empty() {
+        if self.schemas.is_empty() {
             let database = parse_url(&self.url)?.db_name().unwrap_or_default().to_owned();
-            capture.schemas = Filter::new("url", &[database], 1)?;
+            let is_placed = |it: &str| it.contains('.') || it.starts_with('/');
+            let place =
+                |it: &String| if is_placed(it) { it.clone() } else { format!("{database}.{it}") };
+            capture.tables =
+                Filter::new("tables", &Vec::from_iter(self.tables.iter().map(place)), 2)?;
+            if self.tables.is_empty() {
+                capture.schemas = Filter::new("url", &[database], 1)?;
+            }
         }
         Ok(capture)
     }
@@ -119,6 +127,8 @@ impl SourceConnector for MysqlCdc {
         config.url("mysql", 3306, Some("information_schema"), query)?;
         config.carry("database.server.id", "server_id", None);
         config.choose("time.precision.mode", &[("adaptive_time_microseconds", ())])?;
+        let locking = ["minimal", "minimal_percona", "extended"].map(|mode| (mode, ()));
+        config.choose("snapshot.locking.mode", &locking)?;
         config.finish("database")
     }
 }

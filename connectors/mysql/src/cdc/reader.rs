@@ -9,6 +9,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Value};
 
 use super::catalog::{Facts, Layout, describe, first, parse_gtids};
+use super::charset::Charset;
 use super::gtid::GtidSet;
 use super::survey::full_name;
 use super::values::{Column, Kind};
@@ -153,9 +154,14 @@ impl Reader<GtidSet> for TableReader {
             self.facts.capture.value_format,
         );
         let listed = layout.columns.iter().zip(&layout.is_needed);
-        let listed = listed.map(
-            |(column, &is_needed)| if is_needed { quoted(&column.name) } else { "NULL".into() },
-        );
+        let listed = listed.map(|(column, is_needed)| match is_needed {
+            false => "NULL".into(),
+            // The server would convert a few characters unlike the binlog's reader.
+            true if column.charset != Charset::UTF_8 => {
+                format!("CAST({} AS BINARY)", quoted(&column.name))
+            }
+            true => quoted(&column.name),
+        });
         let list = Vec::from_iter(listed.chain(key.iter().map(|it| key_text(it)))).join(", ");
         let mut query =
             format!("SELECT {} FROM {target}", if list.is_empty() { "NULL" } else { &list });

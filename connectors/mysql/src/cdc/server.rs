@@ -49,8 +49,8 @@ impl Database for Server {
     }
 
     /// The binlog has every table.
-    async fn publish(&mut self, _: &[&Table]) -> Outcome {
-        Ok(())
+    async fn publish(&mut self, _: &[&Table]) -> Outcome<Vec<String>> {
+        Ok(Vec::new())
     }
 
     /// That the binlog has been purged shows only once it is asked for.
@@ -77,6 +77,11 @@ impl Database for Server {
 
     async fn is_settled(&mut self) -> Outcome<bool> {
         Ok(true)
+    }
+
+    /// A plain user cannot see locks, but waits for one only a second.
+    async fn is_locked(&mut self, _: &Table) -> Outcome<bool> {
+        Ok(false)
     }
 
     async fn reader(&self) -> Outcome<TableReader> {

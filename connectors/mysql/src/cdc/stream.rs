@@ -26,7 +26,8 @@ use super::catalog::{Facts, describe};
 use super::garbled;
 use super::gtid::{Gtid, GtidSet};
 use super::statement::{self, Statement};
-use super::survey::is_system;
+use super::survey::{full_name, is_allowed, is_system};
+use super::transaction::Transaction;
 use crate::connection::failure;
 
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -57,19 +58,6 @@ impl Place {
     pub(super) fn after(gtids: GtidSet) -> Self {
         Self { gtids, within: None }
     }
-}
-
-struct Transaction {
-    gtid: Gtid,
-    /// Whether it goes on until a commit, or is one statement.
-    is_open: bool,
-    is_xa: bool,
-    /// Its events of rows so far.
-    rows: u64,
-    /// How many of them an earlier run put in the log.
-    done: u64,
-    micros: i64,
-    thread: Option<u32>,
 }
 
 /// A file of the binlog, and an offset in it.
@@ -167,12 +155,12 @@ impl Stream {
         }
     }
 
-    fn begin(&mut self, gtid: Gtid, flags: u8, micros: i64) {
+    fn begin(&mut self, gtid: Gtid, flags: u8, micros: i64, events: &Events) {
         let within = self.place.within.as_ref().filter(|(id, _)| *id == gtid.to_string());
-        let (is_open, is_xa) = (flags & MARIADB_STANDALONE == 0, flags & MARIADB_PREPARED_XA != 0);
         let done = within.map_or(0, |&(_, rows)| rows);
-        self.transaction =
-            Some(Transaction { gtid, is_open, is_xa, rows: 0, done, micros, thread: None });
+        let it = self.transaction.insert(Transaction::begin(gtid, done, micros, events));
+        (it.is_open, it.is_xa) =
+            (flags & MARIADB_STANDALONE == 0, flags & MARIADB_PREPARED_XA != 0);
     }
 
     fn commit(&mut self) {
@@ -196,7 +184,16 @@ impl Stream {
             let mut table = None;
             if self.selects(&name) {
                 let (today, _) = describe(&mut self.catalog, &name).await?;
-                table = Some(Arc::new(BinlogTable::new(map, &name, &today, &self.facts)?));
+                let (mut read, target) =
+                    (BinlogTable::new(map, &name, &today, &self.facts)?, full_name(&name));
+                // A survey cannot tell of a table that the user has no right to at all.
+                read.is_hidden = today.is_empty()
+                    && !is_allowed(&mut self.catalog, &format!("SELECT * FROM {target} LIMIT 0"))
+                        .await?;
+                if read.is_hidden {
+                    tracing::warn!("{name} is left out until the user is granted SELECT on it");
+                }
+                table = Some(Arc::new(read));
             }
             self.known.insert(name.clone(), (description.to_vec(), table));
         }
@@ -222,7 +219,7 @@ impl Stream {
         &mut self,
         event: &Event,
         rows: &RowsEventData<'_>,
-        tables: &Tables<GtidSet>,
+        tables: &mut Tables<GtidSet>,
         events: &mut Events,
     ) -> Outcome {
         let table = self
@@ -235,8 +232,9 @@ impl Stream {
             self.transaction.as_mut().ok_or_else(|| garbled("rows come outside a transaction"))?;
         // Events are counted, whatever their tables, so that a change of the filters moves no count.
         transaction.rows += 1;
-        let is_new = |it: &Arc<BinlogTable>| {
-            tables.admits(&it.layout.shape, 0, |cut| cut.contains(&transaction.gtid))
+        let mut is_new = |it: &Arc<BinlogTable>| {
+            (!it.is_hidden || tables.has(&it.layout.shape))
+                && tables.admits(&it.layout.shape, 0, |cut| cut.contains(&transaction.gtid))
         };
         let Some(table) = table.filter(|it| transaction.rows > transaction.done && is_new(it))
         else {
@@ -284,7 +282,7 @@ impl Stream {
         event: &Event,
         statement: Statement,
         thread: u32,
-        tables: &Tables<GtidSet>,
+        tables: &mut Tables<GtidSet>,
         events: &mut Events,
     ) -> Outcome {
         let Some(transaction) = &mut self.transaction else { return Ok(()) };
@@ -292,18 +290,35 @@ impl Stream {
         match statement {
             Statement::Begin => (transaction.is_open, transaction.thread) = (true, Some(thread)),
             Statement::BeginXa => (transaction.is_open, transaction.is_xa) = (true, true),
-            Statement::End => transaction.is_open = false,
+            Statement::Commit => transaction.is_open = false,
+            Statement::Savepoint(name) => transaction.save(name, events),
+            Statement::Rollback(savepoint) => {
+                transaction.roll_back(savepoint.as_deref(), events)?;
+                transaction.is_open = savepoint.is_some();
+            }
+            Statement::Replace(names) => {
+                let names = Vec::from_iter(names.iter().map(TableName::to_string));
+                tables.give_up(
+                    |name, _| names.iter().any(|it| it == name),
+                    |cut| cut.contains(&gtid),
+                );
+            }
+            Statement::DropSchema(schema) => {
+                let start = format!("{schema}.");
+                tables.give_up(|name, _| name.starts_with(&start), |cut| cut.contains(&gtid));
+            }
             Statement::Truncate(name) if self.selects(&name) => {
                 let (columns, key) = describe(&mut self.catalog, &name).await?;
+                let is_there = !columns.is_empty();
                 let shape = self.facts.layout(&name, columns, key).shape;
-                if tables.admits(&shape, 0, |cut| cut.contains(&gtid)) {
+                if is_there && tables.admits(&shape, 0, |cut| cut.contains(&gtid)) {
                     self.locate(event);
                     self.provenance.0.push(b'0');
                     events.truncate(&shape, &self.provenance);
                 }
             }
             Statement::Write(names) => {
-                if let Some(name) = names.iter().find(|it| self.selects(it) && tables.has(it)) {
+                if let Some(name) = names.iter().find(|it| self.selects(it) && tables.has(*it)) {
                     return Err(Gap::error(format_args!(
                         "changes of {name} were logged without binlog_format = ROW"
                     )));
@@ -327,7 +342,7 @@ impl ChangeStream<Place, GtidSet> for Stream {
         Ok(())
     }
 
-    async fn step(&mut self, tables: &Tables<GtidSet>, events: &mut Events) -> Outcome<bool> {
+    async fn step(&mut self, tables: &mut Tables<GtidSet>, events: &mut Events) -> Outcome<bool> {
         let next =
             self.arrived.take().map(Ok).or_else(|| self.binlog.next().now_or_never().map(received));
         let Some(event) = next.transpose()? else { return Ok(false) };
@@ -349,6 +364,7 @@ impl ChangeStream<Place, GtidSet> for Stream {
                     Gtid::Mariadb { domain, server: header.server_id(), number },
                     flags,
                     micros,
+                    events,
                 );
             }
             _ if MYSQL_GTIDS.contains(&code) => {
@@ -360,6 +376,7 @@ impl ChangeStream<Place, GtidSet> for Stream {
                     gtid,
                     MARIADB_STANDALONE,
                     micros.max(it.immediate_commit_timestamp() as i64),
+                    events,
                 );
             }
             ANONYMOUS_GTID => {

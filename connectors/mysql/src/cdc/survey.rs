@@ -13,6 +13,8 @@ use crate::connection::{failure, quoted};
 const SYSTEM: &str = "('information_schema', 'mysql', 'performance_schema', 'sys')";
 /// The codes with which the server denies a right.
 const DENIED: [u16; 4] = [1044, 1142, 1143, 1227];
+/// Those for a database or a table that has gone.
+const MISSING: [u16; 2] = [1049, 1146];
 
 /// Variables with the value that each must have, where the server has them.
 const VARIABLES: [(&str, &str); 6] = [
@@ -74,20 +76,34 @@ pub(super) async fn survey(
         let (is_keyed, warnings) = Default::default();
         tables.insert(
             place,
-            Table { name, id: 0, is_keyed, is_published: true, rows, problems, warnings },
+            Table {
+                name,
+                id: 0,
+                is_keyed,
+                is_published: true,
+                membership: Some(0),
+                rows,
+                problems,
+                warnings,
+            },
         );
     }
 
     let query = format!(
-        "SELECT table_schema, table_name, column_name, column_key = 'PRI', coalesce(character_set_name, 'binary') \
+        "SELECT table_schema, table_name, column_name, column_key = 'PRI', coalesce(character_set_name, 'binary'), \
+            column_type LIKE '%COMPRESSED*/' AS is_compressed \
          FROM information_schema.columns WHERE table_schema NOT IN {SYSTEM} \
-         AND (column_key = 'PRI' OR character_set_name NOT IN ('utf8mb4', 'utf8mb3', 'latin1'))"
+         AND (column_key = 'PRI' OR column_type LIKE '%COMPRESSED*/' OR character_set_name NOT IN ('utf8mb4', 'utf8mb3', 'latin1'))"
     );
-    let rows: Vec<(String, String, String, bool, String)> =
+    let rows: Vec<(String, String, String, bool, String, bool)> =
         connection.query(query).await.map_err(failure)?;
-    for (schema, table, column, is_key, charset) in rows {
+    for (schema, table, column, is_key, charset, is_compressed) in rows {
         let Some(table) = tables.get_mut(&(schema, table)) else { continue };
         table.is_keyed |= is_key;
+        if is_compressed {
+            let advice = "store it plainly, or put the table in `exclude_tables`";
+            table.problems.push(format!("{}.{column} is compressed; {advice}", table.name));
+        }
         if Charset::named(&charset) == Charset::Unsupported
             && (is_key || facts.capture.shows(&table.name, &column))
         {
@@ -120,9 +136,10 @@ pub(super) async fn survey(
     Ok(Survey { problems, tables: tables.into_values().collect() })
 }
 
-async fn is_allowed(connection: &mut Conn, statement: &str) -> Outcome<bool> {
+pub(super) async fn is_allowed(connection: &mut Conn, statement: &str) -> Outcome<bool> {
     match connection.query_drop(statement).await {
         Err(mysql_async::Error::Server(refusal)) if DENIED.contains(&refusal.code) => Ok(false),
+        Err(mysql_async::Error::Server(refusal)) if MISSING.contains(&refusal.code) => Ok(true),
         other => other.map(|()| true).map_err(failure),
     }
 }

@@ -1,6 +1,7 @@
 //! A column's values as JSON. Those from the binlog are first made what a query would give.
 
 use std::io::Write;
+use std::net::IpAddr;
 
 use millstream_connect::kit::types::{ColumnType, Scalar};
 use millstream_connect_cdc::ValueFormat;
@@ -48,6 +49,8 @@ pub(super) struct Column {
     pub(super) name: String,
     pub(super) kind: Kind,
     pub(super) is_nullable: bool,
+    /// That of the text that [`write`](Self::write) is given.
+    pub(super) charset: Charset,
 }
 
 impl Kind {
@@ -83,7 +86,6 @@ impl Kind {
 }
 
 impl Column {
-    /// Text comes in UTF-8.
     pub(super) fn write(
         &self,
         format: ValueFormat,
@@ -129,11 +131,16 @@ impl Column {
                 );
             }
             (Value::Bytes(bytes), kind) => {
-                let text = Charset::UTF_8.decode(bytes)?;
+                let text = self.charset.decode(bytes)?;
                 match kind {
                     Kind::Json if is_debezium => write_text(&json::compact(&text), output),
                     Kind::Decimal { .. } => {
                         forms::write(format, (scalar, 0), without_padding(&text), output)
+                    }
+                    // A query may spell one unlike the binlog's reader.
+                    Kind::Address => {
+                        let address = text.parse::<IpAddr>().map_err(|_| "it is no address")?;
+                        write_text(&address.to_string(), output)
                     }
                     _ => write_text(&text, output),
                 }

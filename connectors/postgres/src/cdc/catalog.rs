@@ -22,10 +22,19 @@ pub(super) const KEY: &str = "ARRAY(SELECT attname::text \
         JOIN pg_attribute ON attrelid = c.oid AND attnum = number \
     WHERE place <= indnkeyatts ORDER BY place)";
 
+/// The schemas of the operators that order the key of the table `c`, other than the built-in ones.
+pub(super) const KEY_SCHEMAS: &str = "SELECT DISTINCT oprnamespace AS schema \
+    FROM pg_index, unnest(indclass::oid[]) class JOIN pg_opclass ON pg_opclass.oid = class \
+        JOIN pg_amop ON amopfamily = opcfamily JOIN pg_operator ON pg_operator.oid = amopopr \
+    WHERE indrelid = c.oid AND (indisreplident OR indisprimary) AND oprnamespace <> 'pg_catalog'::regnamespace";
+
 pub(super) struct Catalog {
     connection: Connection,
     pub(super) capture: Arc<Capture>,
+    pub(super) version: i32,
     database: String,
+    /// The digits after the point in the database's currency.
+    money_scale: i32,
     kinds: Mutex<HashMap<(u32, i32), Kind>>,
 }
 
@@ -72,12 +81,12 @@ impl Layout {
 
 impl Catalog {
     pub(super) async fn new(connection: Connection, capture: Arc<Capture>) -> Outcome<Self> {
-        let mut catalog =
-            Self { connection, capture, database: String::new(), kinds: Mutex::default() };
         // Waiting for a lock would hold up the application's statements behind it.
-        catalog.execute("SET lock_timeout = '1s'").await?;
-        catalog.database = catalog.row("SELECT current_database()::text", &[]).await?.get(0);
-        Ok(catalog)
+        let query = "SELECT current_setting('server_version_num')::int, current_database()::text, \
+            scale(0::money::numeric), set_config('lock_timeout', '1s', false)";
+        let row = connection.client.query_one(query, &[]).await.map_err(failure)?;
+        let (version, database, money_scale) = (row.get(0), row.get(1), row.get(2));
+        Ok(Self { connection, capture, version, database, money_scale, kinds: Mutex::default() })
     }
 
     pub(super) async fn execute(&self, sql: &str) -> Outcome {
@@ -168,6 +177,7 @@ impl Catalog {
                 _ => break,
             }
         }
+        base.modifier = if name == "money" { self.money_scale } else { base.modifier };
         let kind = Kind::new(self.capture.value_format, &BaseType { name: &name, ..base });
         self.kinds.lock().insert((type_id, modifier), kind);
         Ok(kind)

@@ -37,6 +37,9 @@ capture_settings! {
         slot: Option<String>,
         /// The publication, which is created and added to as needed. The default is `millstream_NAME`.
         publication: Option<String>,
+        /// Whether to create the publication and add tables to it. If not, only the tables that it has are captured.
+        #[serde(default = "yes")]
+        publish: bool,
     }
 }
 
@@ -125,6 +128,15 @@ impl SourceConnector for PostgresCdc {
         config.carry("database.sslrootcert", "ca_file", None);
         config.carry("slot.name", "slot", Some("debezium"));
         config.carry("publication.name", "publication", Some("dbz_publication"));
+        let modes = [
+            ("all_tables", "true"),
+            ("filtered", "true"),
+            ("no_tables", "false"),
+            ("disabled", "false"),
+        ];
+        let publish = config.choose("publication.autocreate.mode", &modes)?;
+        config.set("publish", publish);
+        config.choose("snapshot.locking.mode", &[("none", ()), ("shared", ())])?;
         config.finish("schema")
     }
 }

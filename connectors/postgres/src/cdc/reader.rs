@@ -6,7 +6,7 @@ use std::sync::Arc;
 use millstream_connect::kit::outage;
 use millstream_connect_cdc::{Copier, Outcome, Provenance, Reader, Table, View, now_micros};
 
-use super::catalog::{Catalog, Layout};
+use super::catalog::{Catalog, KEY_SCHEMAS, Layout};
 use super::literal;
 use super::snapshot::{Lsn, Snapshot};
 use super::survey::full_name;
@@ -42,9 +42,12 @@ impl Reader<Snapshot> for TableReader {
     async fn open(&mut self, table: &Table, _: bool) -> Outcome<View<Snapshot>> {
         let import =
             self.exported.iter().map(|it| format!("SET TRANSACTION SNAPSHOT {};", literal(it)));
+        // `>` would otherwise cast a key whose type is not on the path, and order it unlike `ORDER BY`.
         let begin = format!(
-            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {} SELECT pg_current_snapshot(), pg_current_wal_insert_lsn(), \
-             (SELECT relkind FROM pg_class WHERE oid = {}); SAVEPOINT unlocked",
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {} SELECT pg_current_snapshot(), pg_current_wal_insert_lsn(), relkind, \
+                set_config('search_path', concat_ws(',', current_setting('search_path'), \
+                    (SELECT string_agg(schema::regnamespace::text, ',') FROM ({KEY_SCHEMAS}) schemas)), true) \
+             FROM (SELECT) one LEFT JOIN pg_class c ON c.oid = {}; SAVEPOINT unlocked",
             String::from_iter(import),
             table.id
         );

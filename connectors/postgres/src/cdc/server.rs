@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use millstream_connect::Reporter;
-use millstream_connect_cdc::{Capture, Database, Gap, Lag, Outcome, Survey, Table};
+use millstream_connect_cdc::{Capture, Database, Gap, Lag, Outcome, Survey, Table, TableName};
 use millstream_core::{Error, ErrorKind};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
@@ -77,10 +77,11 @@ impl Server {
         self.catalog.row("SELECT pg_drop_replication_slot($1)", &[&self.slot]).await.map(drop)
     }
 
-    /// Drops the slot and the publication, and says which there were.
+    /// Drops the slot, and a publication with the default name, since others may use any other.
+    /// Says which there were.
     pub(super) async fn release(&self) -> Outcome<Vec<String>> {
         let (publication, mut released) = (self.settings.publication(), Vec::new());
-        let query = "SELECT (SELECT active FROM pg_replication_slots WHERE slot_name = $1), \
+        let query = "SELECT (SELECT active FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()), \
             EXISTS (SELECT FROM pg_publication WHERE pubname = $2)";
         let row = self.catalog.row(query, &[&self.slot, &publication]).await?;
         match row.get(0) {
@@ -93,11 +94,36 @@ impl Server {
             }
             None => {}
         }
-        if row.get(1) {
+        if row.get(1) && self.settings.publication.is_none() {
             self.catalog.execute(&format!("DROP PUBLICATION {}", quoted(&publication))).await?;
             released.push(format!("the publication {publication}"));
         }
         Ok(released)
+    }
+
+    /// A table that stayed published could not lose its key without its updates failing.
+    async fn unpublish_others(&self) -> Outcome {
+        let query = "SELECT nspname::text, relname::text FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid \
+            JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace \
+            WHERE pubname = $1 AND pg_has_role(pubowner, 'USAGE')";
+        let publication = self.settings.publication();
+        for row in self.catalog.rows(query, &[&publication]).await? {
+            let name = TableName { schema: row.get(0), table: row.get(1) };
+            if !self.catalog.capture.selects(&name) {
+                self.alter_publication("DROP", &name).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the error if it must be tried again later, as when the table is locked.
+    async fn alter_publication(&self, verb: &str, table: &TableName) -> Outcome<Option<Error>> {
+        let (publication, table) = (quoted(&self.settings.publication()), full_name(table));
+        let statement = format!("ALTER PUBLICATION {publication} {verb} TABLE ONLY {table}");
+        match self.catalog.execute(&statement).await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => Ok(Some(error)),
+            other => other.map(|()| None),
+        }
     }
 
     /// Has copies wait for the transactions that are running now.
@@ -129,27 +155,30 @@ impl Database for Server {
     type Stream = Stream;
 
     async fn survey(&mut self) -> Outcome<Survey> {
-        survey(&self.catalog, &self.slot, &self.settings.publication()).await
+        survey(&self.catalog, &self.slot, &self.settings.publication(), self.settings.publish).await
     }
 
-    async fn publish(&mut self, tables: &[&Table]) -> Outcome {
-        let name = self.settings.publication();
-        let list = Vec::from_iter(tables.iter().map(|it| format!("ONLY {}", full_name(&it.name))))
-            .join(", ");
-        let statement = if self
-            .catalog
-            .rows("SELECT FROM pg_publication WHERE pubname = $1", &[&name])
-            .await?
-            .is_empty()
-        {
-            creation(&name, &list)
-        } else if list.is_empty() {
-            return Ok(());
-        } else {
-            format!("ALTER PUBLICATION {} ADD TABLE {list}", quoted(&name))
-        };
-        self.catalog.execute(&statement).await?;
-        self.unsettle().await
+    async fn publish(&mut self, tables: &[&Table]) -> Outcome<Vec<String>> {
+        let (name, mut waiting) = (self.settings.publication(), Vec::new());
+        let query = "SELECT FROM pg_publication WHERE pubname = $1";
+        if self.catalog.rows(query, &[&name]).await?.is_empty() {
+            let list = tables.iter().map(|it| format!("ONLY {}", full_name(&it.name)));
+            self.catalog.execute(&creation(&name, &Vec::from_iter(list).join(", "))).await?;
+            return self.unsettle().await.map(|()| waiting);
+        }
+        for Table { name, .. } in tables {
+            let obstacle = self.alter_publication("ADD", name).await?;
+            waiting.extend(obstacle.map(|it| format!("{name} waits to be published: {it}")));
+        }
+        let PostgresCdc { slot, publication, publish, .. } = &self.settings;
+        // With other names, or with no log, the publication may serve other readers too.
+        if slot.is_none() && publication.is_none() && *publish && !self.is_temporary {
+            self.unpublish_others().await?;
+        }
+        if waiting.len() < tables.len() {
+            self.unsettle().await?;
+        }
+        Ok(waiting)
     }
 
     async fn resume(&mut self, place: &Place) -> Outcome {
@@ -184,11 +213,7 @@ impl Database for Server {
             Some(_) => self.drop_slot().await?,
             None => {}
         }
-        let version: i32 = self
-            .catalog
-            .row("SELECT current_setting('server_version_num')::int", &[])
-            .await?
-            .get(0);
+        let version = self.catalog.version;
         let (lifetime, options) = match (self.is_temporary, version >= FAILOVER_VERSION) {
             (true, _) => ("TEMPORARY ", "EXPORT_SNAPSHOT"),
             (false, true) => ("", "(SNAPSHOT 'export', FAILOVER true)"),
@@ -212,6 +237,12 @@ impl Database for Server {
             self.horizon = None;
         }
         Ok(self.horizon.is_none())
+    }
+
+    async fn is_locked(&mut self, table: &Table) -> Outcome<bool> {
+        let query = "SELECT FROM pg_locks JOIN pg_database d ON d.oid = database \
+            WHERE relation = $1 AND mode = 'AccessExclusiveLock' AND datname = current_database()";
+        Ok(!self.catalog.rows(query, &[&table.id]).await?.is_empty())
     }
 
     async fn reader(&self) -> Outcome<TableReader> {

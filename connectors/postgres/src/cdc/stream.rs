@@ -57,6 +57,12 @@ struct Transaction {
     common_bytes: usize,
 }
 
+impl Transaction {
+    fn is_in(&self, cut: &Snapshot) -> bool {
+        self.commit < cut.lsn && cut.includes(self.xid)
+    }
+}
+
 pub(super) struct Stream {
     incoming: Incoming,
     confirmed: watch::Sender<Lsn>,
@@ -166,17 +172,21 @@ impl Stream {
         Ok(())
     }
 
-    /// The columns are those of the message's own moment. Only the key's order, which the message
-    /// lacks, comes from today's catalog.
-    async fn describe(&mut self, mut body: &[u8]) -> Outcome {
+    /// The columns are those of the message's own moment. It lacks the key's order, and with a full
+    /// replica identity the key itself, so that is today's or the topic's if either fits.
+    async fn describe(&mut self, mut body: &[u8], tables: &mut Tables<Snapshot>) -> Outcome {
         let id = body.try_get_u32().map_err(garbled)?;
         let name =
             TableName { schema: take_text(&mut body)?.into(), table: take_text(&mut body)?.into() };
+        let (now, transaction) =
+            (name.to_string(), self.transaction.as_ref().ok_or_else(|| garbled(()))?);
+        // It may have its old name back before any survey, without the changes made meanwhile.
+        tables.give_up(|name, own| own == id && name != now, |cut| transaction.is_in(cut));
         if !self.catalog.capture.selects(&name) {
             self.relations.insert(id, None);
             return Ok(());
         }
-        let (today, mut key) = self.catalog.table(id).await?;
+        let (today, key) = self.catalog.table(id).await?;
         let (identity, count) =
             (body.try_get_u8().map_err(garbled)?, body.try_get_u16().map_err(garbled)?);
         let (mut attributes, mut identifies) = (Vec::new(), Vec::new());
@@ -191,11 +201,13 @@ impl Stream {
         let marked = attributes.iter().zip(&identifies).filter(|(_, is_marked)| **is_marked);
         let marked = Vec::from_iter(marked.map(|(it, _)| it.name.clone()));
         let is_full = identity == b'f';
-        if !key.iter().all(|part| marked.contains(part)) || (!is_full && key.len() != marked.len())
-        {
-            key = if is_full { Vec::new() } else { marked };
-        }
-        let layout = self.catalog.layout(&name, attributes, &key).await?;
+        let fits = |key: &&[String]| {
+            let is_all = if is_full { !key.is_empty() } else { key.len() == marked.len() };
+            is_all && key.iter().all(|part| marked.contains(part))
+        };
+        let key = [&key, tables.key(&name)].into_iter().find(fits);
+        let key = key.unwrap_or(if is_full { &[] } else { &marked });
+        let layout = self.catalog.layout(&name, attributes, key).await?;
         self.relations.insert(id, Some(Relation { layout, identifies }));
         Ok(())
     }
@@ -204,20 +216,20 @@ impl Stream {
         &mut self,
         (action, Lsn(lsn)): (u8, Lsn),
         mut body: &[u8],
-        tables: &Tables<Snapshot>,
+        tables: &mut Tables<Snapshot>,
         events: &mut Events,
     ) -> Outcome {
         let transaction = self.transaction.as_mut().ok_or_else(|| garbled(()))?;
         transaction.changes += 1;
-        let &mut Transaction { commit, xid, changes, common_bytes } = transaction;
+        let &mut Transaction { commit, changes, common_bytes, .. } = transaction;
         if self.place.within.is_some_and(|(split, done)| split == commit && changes <= done) {
             return Ok(());
         }
         self.provenance.0.truncate(common_bytes);
         _ = write!(self.provenance.0, r#"{lsn}\"]","lsn":{lsn}"#);
-        let admitted = |id: u32| {
+        let mut admitted = |id: u32| {
             let relation = self.relations.get(&id).ok_or_else(|| garbled(()))?.as_ref();
-            let is_in = |cut: &Snapshot| commit < cut.lsn && cut.includes(xid);
+            let is_in = |cut: &Snapshot| transaction.is_in(cut);
             Outcome::Ok(relation.filter(|it| tables.admits(&it.layout.shape, id, is_in)))
         };
         let number = body.try_get_u32().map_err(garbled)?;
@@ -277,7 +289,10 @@ impl Relation {
                 _ if is_partial && !identifies => {
                     column.kind.write_missing(column.is_required, &mut row.json)
                 }
-                (b'u', Some((old, is_partial))) if identifies || !is_partial => {
+                // A partition that logs less than its table has null for it in the old row.
+                (b'u', Some((old, is_partial)))
+                    if (identifies || !is_partial) && old.get(place) != b"null" =>
+                {
                     row.json.extend_from_slice(old.get(place))
                 }
                 (b'u', _) => column.kind.write_unavailable(&mut row.json),
@@ -294,7 +309,7 @@ impl ChangeStream<Place, Snapshot> for Stream {
         self.incoming.fill().await
     }
 
-    async fn step(&mut self, tables: &Tables<Snapshot>, events: &mut Events) -> Outcome<bool> {
+    async fn step(&mut self, tables: &mut Tables<Snapshot>, events: &mut Events) -> Outcome<bool> {
         let Some((tag, message)) = self.incoming.arrived()? else { return Ok(false) };
         match (tag, &message[..]) {
             (b'd', [b'k', body @ ..]) => self.keep_alive(body).map_err(garbled)?,
@@ -303,7 +318,7 @@ impl ChangeStream<Place, Snapshot> for Stream {
                 match rest {
                     [b'B', body @ ..] => self.begin(body).map_err(garbled)?,
                     [b'C', body @ ..] => self.commit(body).map_err(garbled)?,
-                    [b'R', body @ ..] => self.describe(body).await?,
+                    [b'R', body @ ..] => self.describe(body, tables).await?,
                     &[action @ (b'I' | b'U' | b'D' | b'T'), ref body @ ..] => {
                         self.change((action, Lsn((&header[..]).get_u64())), body, tables, events)?
                     }

@@ -3,11 +3,12 @@
 use millstream_connect_cdc::{Outcome, Survey, Table, TableName};
 use tokio_postgres::Row;
 
-use super::catalog::{Catalog, KEY};
+use super::catalog::{Catalog, KEY, KEY_SCHEMAS};
 use super::literal;
 use crate::connection::quoted;
 
 const MIN_VERSION: i32 = 140_000;
+const SCHEMA_PUBLICATION_VERSION: i32 = 150_000;
 
 pub(super) fn full_name(name: &TableName) -> String {
     format!("{}.{}", quoted(&name.schema), quoted(&name.table))
@@ -19,40 +20,58 @@ struct Publication<'a> {
     exists: bool,
     can_change: bool,
     is_via_root: bool,
+    has_every_change: bool,
     user: String,
 }
 
-pub(super) async fn survey(catalog: &Catalog, slot: &str, publication: &str) -> Outcome<Survey> {
-    let (mut problems, publication) = server_problems(catalog, slot, publication).await?;
+pub(super) async fn survey(
+    catalog: &Catalog,
+    slot: &str,
+    publication: &str,
+    publishes: bool,
+) -> Outcome<Survey> {
+    let (mut problems, mut publication) = server_problems(catalog, slot, publication).await?;
+    publication.can_change &= publishes;
     let query = "SELECT c.oid, nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
         WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^pg_' AND nspname <> 'information_schema'";
     let mut all = catalog.rows(query, &[]).await?;
     all.retain(|row| catalog.capture.selects(&TableName { schema: row.get(1), table: row.get(2) }));
     let ids = Vec::from_iter(all.iter().map(|row| row.get::<_, u32>(0)));
 
-    // Partitions are found without `pg_partition_tree`, which waits for their locks.
+    let by_schema = match catalog.version >= SCHEMA_PUBLICATION_VERSION {
+        true => {
+            "(SELECT oid FROM pg_publication_namespace WHERE pnpubid = p.oid AND pnnspid = n.oid)"
+        }
+        false => "NULL",
+    };
+    // It does without `pg_partition_tree` and `pg_publication_tables`, which wait for locks.
     let query = format!(
         "WITH RECURSIVE parts(root, part) AS (SELECT oid, oid FROM pg_class WHERE oid = ANY ($1) UNION ALL \
             SELECT root, inhrelid FROM parts JOIN pg_inherits ON inhparent = part JOIN pg_class ON oid = inhrelid AND relispartition), \
-         leaves AS (SELECT root, sum(greatest(reltuples, 0))::int8 AS rows, bool_or(relpersistence = 'u') AS is_unlogged, \
+         wholes AS (SELECT root, bool_or(relpersistence = 'u') AS is_unlogged, \
+            sum(CASE relkind WHEN 'r' THEN greatest(reltuples, 0) ELSE 0 END)::int8 AS rows, \
+            array_agg(format('%I.%I', nspname, relname)) FILTER (WHERE relreplident <> 'f' AND relkind = 'r') AS partial, \
             array_agg(format('%I.%I', nspname, relname)) FILTER (WHERE relreplident <> 'f' AND NOT EXISTS ( \
                 SELECT FROM pg_index WHERE indrelid = part AND indimmediate \
                 AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)) AS nameless \
-            FROM parts JOIN pg_class l ON l.oid = part AND relkind = 'r' JOIN pg_namespace n ON n.oid = relnamespace GROUP BY root), \
-         published AS MATERIALIZED (SELECT schemaname, tablename FROM pg_publication_tables WHERE pubname = $2) \
+            FROM parts JOIN pg_class l ON l.oid = part AND (relkind = 'r' OR part = root) \
+                JOIN pg_namespace n ON n.oid = relnamespace GROUP BY root) \
          SELECT c.oid AS id, nspname::text AS schema, relname::text AS table, relkind = 'p' AS is_partitioned, \
-            coalesce(rows, 0) AS rows, coalesce(is_unlogged, false) AS is_unlogged, coalesce(nameless, '{{}}') AS nameless, \
+            rows, is_unlogged, coalesce(nameless, '{{}}') AS nameless, \
+            coalesce(CASE relreplident WHEN 'f' THEN partial END, '{{}}') AS partial, \
             has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT') AS can_read, \
+            ARRAY(SELECT schema::regnamespace::text FROM ({KEY_SCHEMAS}) schemas WHERE NOT has_schema_privilege(schema, 'USAGE')) AS closed, \
             pg_has_role(relowner, 'USAGE') AS is_own, row_security_active(c.oid) AS hides_rows, {KEY} AS key, \
             ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped) AS generated, \
-            (nspname, relname) IN (SELECT * FROM published) AS is_published, \
-            EXISTS (SELECT FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid WHERE prrelid = c.oid AND pubname = $2 \
-                AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL) AS is_filtered \
-         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN leaves ON root = c.oid \
-         WHERE c.oid = ANY ($1) ORDER BY nspname, relname"
+            coalesce(CASE WHEN puballtables THEN p.oid END, r.oid, {by_schema}) AS membership, \
+            coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL AS is_filtered \
+         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN wholes ON root = c.oid \
+            LEFT JOIN pg_publication p ON pubname = $2 LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid \
+         ORDER BY nspname, relname"
     );
     let rows = catalog.rows(&query, &[&ids, &publication.name]).await?;
-    let tables = Vec::from_iter(rows.iter().map(|row| table(catalog, row, &publication)));
+    let mut tables = Vec::from_iter(rows.iter().map(|row| table(catalog, row, &publication)));
+    tables.retain(|table| publishes || table.is_published || !publication.exists);
     if !publication.exists && !publication.can_change {
         let list = Vec::from_iter(tables.iter().map(|it| full_name(&it.name))).join(", ");
         problems.push(format!(
@@ -77,8 +96,7 @@ async fn server_problems<'a>(
     slot: &str,
     name: &'a str,
 ) -> Outcome<(Vec<String>, Publication<'a>)> {
-    let query = "SELECT current_user::text AS user, current_setting('server_version_num')::int AS version, \
-            current_setting('wal_level') = 'logical' AS is_logical, pg_is_in_recovery() AS is_standby, \
+    let query = "SELECT current_user::text AS user, current_setting('wal_level') = 'logical' AS is_logical, pg_is_in_recovery() AS is_standby, \
             (SELECT rolsuper OR rolreplication FROM pg_roles WHERE rolname = current_user) \
                 OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')) AS can_replicate, \
             s.slot_name IS NOT NULL AS has_slot, \
@@ -92,7 +110,7 @@ async fn server_problems<'a>(
     let (is, user) = (|fact: &str| row.get::<_, bool>(fact), quoted(row.get("user")));
     let slots: i64 = row.get("slots");
     let findings = [
-        (row.get::<_, i32>("version") < MIN_VERSION, "it needs PostgreSQL 14 or later".into()),
+        (catalog.version < MIN_VERSION, "it needs PostgreSQL 14 or later".into()),
         (is("is_standby"), "the server is a standby; name the primary in `url`".into()),
         (
             !is("is_logical"),
@@ -124,7 +142,11 @@ async fn server_problems<'a>(
         ),
     ];
     let (exists, can_change, is_via_root) = (is("exists"), is("can_change"), is("is_via_root"));
-    Ok((found(findings), Publication { name, exists, can_change, is_via_root, user }))
+    let has_every_change = is("has_every_change");
+    Ok((
+        found(findings),
+        Publication { name, exists, can_change, is_via_root, has_every_change, user },
+    ))
 }
 
 fn found(findings: impl IntoIterator<Item = (bool, String)>) -> Vec<String> {
@@ -139,6 +161,9 @@ fn table(catalog: &Catalog, row: &Row, publication: &Publication<'_>) -> Table {
     let (key, generated): (Vec<String>, Vec<String>) = (row.get("key"), row.get("generated"));
     let is_split = is("is_partitioned") && !publication.is_via_root;
     let can_publish = is("is_own") && publication.can_change;
+    let membership: Option<u32> = row.get("membership");
+    let is_whole =
+        publication.has_every_change && !(is_split || is("is_filtered") || is("is_unlogged"));
     let mut problems = found([
         (is("is_unlogged"), format!("{name} is unlogged; run: ALTER TABLE {target} SET LOGGED")),
         (
@@ -165,7 +190,7 @@ fn table(catalog: &Catalog, row: &Row, publication: &Publication<'_>) -> Table {
             ),
         ),
         (
-            publication.exists && !is("is_published") && !is_split && !can_publish,
+            publication.exists && membership.is_none() && !is_split && !can_publish,
             format!("{name} is not published; run: {alter} ADD TABLE {target}"),
         ),
         (
@@ -182,22 +207,34 @@ fn table(catalog: &Catalog, row: &Row, publication: &Publication<'_>) -> Table {
             ),
         ),
     ]);
-    problems.extend(row.get::<_, Vec<String>>("nameless").iter().map(|leaf| {
+    let each = |list: &str| row.get::<_, Vec<String>>(list).into_iter();
+    problems.extend(each("nameless").map(|part| {
         format!(
             "publishing {name} would make its updates and deletes fail, since it has no replica \
-             identity; add a primary key, or run: ALTER TABLE {leaf} REPLICA IDENTITY FULL"
+             identity; add a primary key, or run: ALTER TABLE {part} REPLICA IDENTITY FULL"
         )
     }));
+    problems.extend(each("closed").map(|schema| {
+        format!(
+            "the key of {name} cannot be compared; run: GRANT USAGE ON SCHEMA {schema} TO {user}"
+        )
+    }));
+    let partial = each("partial").filter(|_| !key.is_empty()).map(|part| {
+        format!(
+            "a partition of {name} logs only its key; run: ALTER TABLE {part} REPLICA IDENTITY FULL"
+        )
+    });
     let warnings =
         generated.iter().filter(|column| catalog.capture.shows(&name, column)).map(|column| {
             format!("{name}.{column} is generated, so events lack it; put it in `exclude_columns`")
         });
     Table {
-        warnings: warnings.collect(),
+        warnings: warnings.chain(partial).collect(),
         name,
         id: row.get("id"),
         is_keyed: !key.is_empty(),
-        is_published: is("is_published"),
+        is_published: membership.is_some(),
+        membership: membership.filter(|_| is_whole),
         rows: row.get::<_, i64>("rows") as u64,
         problems,
     }

@@ -19,6 +19,7 @@ pub(super) struct BaseType<'a> {
     pub(super) name: &'a str,
     /// As `pg_type.typtype` has it.
     pub(super) class: u8,
+    /// For `money`, its scale.
     pub(super) modifier: i32,
     /// Between the items, if it was an array.
     pub(super) delimiter: Option<char>,
@@ -56,7 +57,7 @@ impl Kind {
             "float8" => Scalar::Double,
             // A scale that is negative or over the precision is one that few others can have.
             "numeric" => Scalar::Decimal(decimal.filter(|(precision, scale)| scale <= precision)),
-            "money" => Scalar::Decimal(Some((19, 2))),
+            "money" => Scalar::Decimal(Some((19, modifier as u16))),
             "varchar" => length.map_or(Scalar::Text, Scalar::Varchar),
             "bpchar" => length.map_or(Scalar::Text, Scalar::Char),
             "uuid" => Scalar::Uuid,
@@ -127,7 +128,7 @@ impl Kind {
     fn write_item(&self, text: &str, output: &mut Vec<u8>) -> Option<()> {
         let mut write = |text| forms::write(self.format, (self.scalar, self.digits), text, output);
         match (self.quirk, self.scalar) {
-            (Quirk::Money, _) => write(&text.replace(['$', ','], "")),
+            (Quirk::Money, Scalar::Decimal(Some((_, scale)))) => write(&amount(text, scale.into())),
             (Quirk::Hstore, _) => write(&hstore_json(text)?),
             (_, Scalar::Bytes) => {
                 write_bytes(&hex::decode(text.strip_prefix("\\x")?).ok()?, output)
@@ -173,6 +174,16 @@ impl Kind {
     }
 }
 
+/// The session prints `money` as dollars and cents, whatever scale its digits really have.
+fn amount(text: &str, scale: usize) -> String {
+    let digits = text.replace(|c: char| !c.is_ascii_digit(), "");
+    let digits = format!("{:0>width$}", digits.trim_start_matches('0'), width = scale + 1);
+    let (whole, fraction) = digits.split_at(digits.len() - scale);
+    let (sign, point) =
+        (if text.starts_with('-') { "-" } else { "" }, if scale > 0 { "." } else { "" });
+    format!("{sign}{whole}{point}{fraction}")
+}
+
 /// Takes text in double quotes, in which a backslash escapes.
 fn take_quoted(text: &mut &str) -> Option<String> {
     let (mut chars, mut content) = (text.strip_prefix('"')?.chars(), String::new());
@@ -197,4 +208,14 @@ fn hstore_json(mut text: &str) -> Option<String> {
         pairs.push(format!("{}:{}", serde_json::json!(key), serde_json::json!(value)));
     }
     Some(format!("{{{}}}", pairs.join(",")))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn money_has_the_scale_of_its_currency() {
+        let amounts = [("$1,012.34", 0), ("-$0.05", 2), ("$12.34", 3), ("$0.00", 0)];
+        let amounts = amounts.map(|(text, scale)| super::amount(text, scale));
+        assert_eq!(amounts, ["101234", "-0.05", "1.234", "0"]);
+    }
 }

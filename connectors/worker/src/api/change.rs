@@ -81,7 +81,7 @@ fn if_whole<'de, D: Deserializer<'de>, T: Deserialize<'de>>(row: D) -> Result<Op
 impl<T: Send + 'static> Change<T> {
     /// A captured table as a table: each row under its key, which is a struct of the key's columns.
     ///
-    /// A truncate has no key, and so fails to decode. Capture with `truncates = false` to skip them.
+    /// A table cannot be emptied at once, so a truncate fails to decode.
     pub fn table<K: Send + 'static>(topic: &Topic<K, Self>, start: Start) -> Source<Update<K, T>> {
         topic.table(start).map(|row| {
             let (key, change) = row.into_parts();

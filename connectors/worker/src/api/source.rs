@@ -108,6 +108,7 @@ pub struct SourceBatch {
     pub(crate) positions: Vec<(String, Result<Option<Bytes>, Error>)>,
     pub(crate) place: Option<String>,
     pub(crate) on_commit: Vec<OnCommit>,
+    pub(crate) is_unhurried: bool,
 }
 
 pub(crate) type OnCommit = Box<dyn FnOnce() + Send>;
@@ -154,6 +155,12 @@ impl SourceBatch {
     pub fn on_commit(mut self, then: impl FnOnce() + Send + 'static) -> Self {
         self.on_commit.push(Box::new(then));
         self
+    }
+
+    /// Lets it share a commit with those that follow, in spite of [`on_commit`](Self::on_commit).
+    #[must_use]
+    pub fn unhurried(self) -> Self {
+        Self { is_unhurried: true, ..self }
     }
 }
 

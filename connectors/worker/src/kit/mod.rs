@@ -15,6 +15,9 @@ fn is_allowed(c: char) -> bool {
     c.is_ascii_alphanumeric() || "._-".contains(c)
 }
 
+/// The header in which the tombstone of a captured row names its table.
+pub const TABLE_HEADER: &str = "millstream.table";
+
 /// With `_` for each character that a topic's name cannot have.
 pub fn topic_part(text: &str) -> String {
     text.replace(|c| !is_allowed(c), "_")

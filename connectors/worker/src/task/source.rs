@@ -21,6 +21,7 @@ const READ_AHEAD_BATCHES: usize = 4;
 #[derive(Default)]
 struct Uncommitted {
     due: Option<Instant>,
+    is_urgent: bool,
     positions: BTreeMap<String, Option<Bytes>>,
     on_commit: Vec<Box<dyn FnOnce() + Send>>,
     records: u64,
@@ -69,7 +70,7 @@ impl Writer<'_> {
     async fn write_all(&mut self, mut batches: mpsc::Receiver<SourceBatch>) -> Result<(), Error> {
         loop {
             if self.open.due.is_some_and(|due| due <= Instant::now())
-                || (!self.open.on_commit.is_empty() && batches.is_empty())
+                || (self.open.is_urgent && batches.is_empty())
             {
                 self.commit().await?;
             }
@@ -158,6 +159,7 @@ impl Writer<'_> {
         }
         open.records += batch.messages.len() as u64;
         open.dead_letters += letters.len() as u64;
+        open.is_urgent |= !batch.on_commit.is_empty() && !batch.is_unhurried;
         open.on_commit.extend(batch.on_commit);
         output.make_room().await
     }

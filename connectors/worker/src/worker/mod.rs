@@ -137,8 +137,10 @@ impl Worker {
 
         let (mut crew, mut shutdown) = (Crew::new(connectors, id, false), pin!(shutdown));
         loop {
-            let (board, classes) =
-                (crew.connectors.board.clone(), self.registry.plugins().iter().map(Plugin::class));
+            let (board, classes) = (
+                crew.connectors.board.clone(),
+                self.registry.plugins().iter().flat_map(Plugin::classes),
+            );
             let assignor = TaskAssignor { board, group: group.into(), classes: classes.collect() };
             let config = GroupConfig::new(group, [BOARD_TOPIC]).assignor(assignor).take_any_topic();
             let mut member = self.log.client().join_group(config);
