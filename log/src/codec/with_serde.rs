@@ -15,7 +15,9 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<T, CodecError> {
-        Ok(serde_json::from_slice(bytes)?)
+        // One check of the whole costs less than the parser's check of each string.
+        let text = str::from_utf8(bytes).map_err(|cause| format!("it is not UTF-8: {cause}"))?;
+        Ok(serde_json::from_str(text)?)
     }
 }
 
