@@ -18,6 +18,10 @@ use super::position::Position;
 use super::{FileSource, Format};
 
 const READ_BYTES: usize = 256 << 10;
+/// Each batch costs two hops between threads.
+const BATCH_BYTES: usize = 1 << 20;
+/// A short line takes far more memory as a message.
+const BATCH_LINES: usize = 10_000;
 const HEAD_BYTES: usize = 1024;
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -122,7 +126,8 @@ impl Reader {
 
     /// Reads on, and gives whether there was more.
     fn fill(&mut self) -> Result<bool, Error> {
-        let (kept, wanted) = (self.unread.len(), READ_BYTES.max(self.unread.len()));
+        let step = if self.position.format == Format::Csv { READ_BYTES } else { BATCH_BYTES };
+        let (kept, wanted) = (self.unread.len(), step.max(self.unread.len()));
         let mut buffer = vec![0; kept + wanted];
         buffer[..kept].copy_from_slice(&self.unread);
         let mut length = kept;
@@ -197,6 +202,8 @@ impl Reader {
 
     fn lines(&self, Size(limit): Size, format: Format, is_last: bool, is_complete: bool) -> Chunk {
         let (text, mut chunk) = (&self.unread[..], Chunk::default());
+        // Its own, or two threads would fight over one count of references.
+        let topic = Arc::<str>::from(&*self.topic);
         for end in memchr::memchr_iter(b'\n', text).chain(is_last.then_some(text.len())) {
             // Files joined with `cat` have marks on later lines too.
             let line = &text[chunk.bytes..end];
@@ -209,14 +216,17 @@ impl Reader {
                 Ok(())
             };
             let is_whole = || format == Format::Jsonl && checked.is_ok() && line.ends_with(b"}");
-            if line.len() > limit || (end == text.len() && !is_complete && !is_whole()) {
+            if chunk.messages.len() == BATCH_LINES
+                || line.len() > limit
+                || (end == text.len() && !is_complete && !is_whole())
+            {
                 break;
             }
             match checked {
                 Ok(()) if is_blank => {}
-                Ok(()) => chunk
-                    .messages
-                    .push(Message::new(self.topic.clone(), self.unread.slice_ref(line))),
+                Ok(()) => {
+                    chunk.messages.push(Message::new(topic.clone(), self.unread.slice_ref(line)))
+                }
                 Err(_) if chunk.bytes > 0 => break,
                 Err(problem) => {
                     chunk.unfit =

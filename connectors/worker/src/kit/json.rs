@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::Deserialize;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 /// How deep arrays and objects may nest.
@@ -12,6 +12,8 @@ pub const MAX_DEPTH: usize = 128;
 
 /// The most fields in a row.
 pub const MAX_FIELDS: usize = 4096;
+
+const USUAL_FIELD_BYTES: usize = 16;
 
 /// The text of `bytes`, if they are one JSON value.
 pub fn check(bytes: &[u8]) -> Result<&str, String> {
@@ -26,7 +28,8 @@ fn not_json(cause: serde_json::Error) -> String {
 fn text_of(bytes: &[u8]) -> Result<&str, String> {
     let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8 text")?;
     // Counting is much faster than following the strings.
-    if bytes.len() <= MAX_DEPTH || memchr::memchr2_iter(b'[', b'{', bytes).nth(MAX_DEPTH).is_none()
+    if bytes.len() <= 2 * MAX_DEPTH
+        || memchr::memchr2_iter(b'[', b'{', bytes).nth(MAX_DEPTH).is_none()
     {
         return Ok(text);
     }
@@ -131,7 +134,9 @@ pub struct Row<'a>(pub Vec<(Cow<'a, str>, Cell<'a>)>);
 impl<'a> Row<'a> {
     /// Reads an object.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, String> {
-        serde_json::from_str(text_of(bytes)?).map_err(|cause| match cause.is_data() {
+        let mut parser = serde_json::Deserializer::from_str(text_of(bytes)?);
+        let row = parser.deserialize_map(Fields((bytes.len() / USUAL_FIELD_BYTES).min(64)));
+        row.and_then(|row| parser.end().map(|()| row)).map_err(|cause| match cause.is_data() {
             true => format!("it is not a JSON object of up to {MAX_FIELDS} fields"),
             false => not_json(cause),
         })
@@ -167,13 +172,8 @@ impl<'a> Row<'a> {
     }
 }
 
-impl<'de> Deserialize<'de> for Row<'de> {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Fields)
-    }
-}
-
-struct Fields;
+/// With room for this many at first. A sink holds thousands of rows, so spare room costs it time.
+struct Fields(usize);
 
 impl<'de> Visitor<'de> for Fields {
     type Value = Row<'de>;
@@ -185,7 +185,7 @@ impl<'de> Visitor<'de> for Fields {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Row<'de>, A::Error> {
         #[derive(Deserialize)]
         struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
-        let mut fields = Vec::with_capacity(24);
+        let mut fields = Vec::with_capacity(self.0);
         while let Some((Name(name), value)) = map.next_entry::<_, &RawValue>()? {
             if fields.len() == MAX_FIELDS {
                 return Err(serde::de::Error::invalid_length(MAX_FIELDS, &self));

@@ -169,7 +169,8 @@ impl<'a> Output<'a> {
         let (batch, limit) = (&target.batches[partition], BATCH_BYTES.min(target.max_batch_bytes));
         if !batch.is_empty() && batch.would_exceed(limit, time, key, value, headers(message)) {
             self.unsent_bytes = self.unsent_bytes.saturating_sub(batch.size_bytes());
-            target.send(partition, &self.producer)?;
+            // The next is likely to fill too, and growing to that would copy it several times.
+            target.send(partition, BatchBuilder::with_capacity(limit), &self.producer)?;
             return self.push(place, message);
         }
         let batch = &mut target.batches[partition];
@@ -205,7 +206,7 @@ impl<'a> Output<'a> {
             for partition in 0..target.batches.len() {
                 if !target.batches[partition].is_empty() {
                     self.task.reporter.used(&target.topic);
-                    target.send(partition, &self.producer)?;
+                    target.send(partition, BatchBuilder::new(), &self.producer)?;
                 }
             }
         }
@@ -229,11 +230,16 @@ impl<'a> Output<'a> {
 }
 
 impl Target {
-    fn send(&mut self, partition: usize, producer: &Producer) -> Result<(), Error> {
+    fn send(
+        &mut self,
+        partition: usize,
+        next: BatchBuilder,
+        producer: &Producer,
+    ) -> Result<(), Error> {
         let at = TopicPartition::new(self.topic.clone(), PartitionId(partition as u32));
         self.turn += 1;
         producer
-            .start_send_batch(&at, std::mem::take(&mut self.batches[partition]))
+            .start_send_batch(&at, std::mem::replace(&mut self.batches[partition], next))
             .map(drop)
             .map_err(from_client)
     }
