@@ -1,7 +1,9 @@
 //! Runs rows of the benchmark table and prints them. `scripts/bench` builds and starts it.
 
+mod chart;
 mod measure;
 mod process;
+mod results;
 mod rows;
 mod server;
 mod table;
@@ -25,6 +27,12 @@ struct Options {
     /// Prints JSON instead of a table
     #[arg(long)]
     json: bool,
+    /// Keeps each row's result there, and runs only the rows that have none
+    #[arg(long, value_name = "DIR")]
+    results: Option<PathBuf>,
+    /// Also draws the ratios that have targets, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     /// How often each side runs
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -60,13 +68,17 @@ fn run(options: &Options) -> Result<()> {
     let mut reports = Vec::new();
     for row in rows::ALL {
         if options.rows.is_empty() || options.rows.iter().any(|name| name == row.name) {
-            reports.extend((row.run)(options)?);
+            reports.extend(results::of(row, options)?);
         }
     }
     if options.json {
         println!("{}", serde_json::to_string_pretty(&reports)?);
     } else {
         print!("{}", table::render(&reports));
+    }
+    if let Some(file) = &options.chart {
+        let unwritable = |cause| format!("{}: {cause}", file.display());
+        std::fs::write(file, chart::render(&reports)).map_err(unwritable)?;
     }
     Ok(())
 }

@@ -41,6 +41,11 @@ impl Stopwatch {
 }
 
 impl Sample {
+    /// A time with no CPU or memory to it, for the unit [`ONCE`].
+    pub(crate) fn delay(wall_seconds: f64) -> Self {
+        Self { units: 1.0, wall_seconds, cpu_seconds: 0.0, peak_megabytes: 0.0 }
+    }
+
     /// With this process's own peak. The one that its parent is told starts from the parent's.
     pub(crate) fn with_own_peak(self) -> Result<Self> {
         Ok(Self { peak_megabytes: process::megabytes(std::process::id(), "VmHWM")?, ..self })
@@ -52,7 +57,7 @@ fn process_cpu() -> Duration {
 }
 
 /// Which clock a case's ratios go by.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Clock {
     Wall,
@@ -70,6 +75,12 @@ impl<'a> Side<'a> {
         Self { name: name.to_owned(), target: None, run: Box::new(run) }
     }
 
+    /// One whose rounds have been run already, because each gave several figures.
+    pub(crate) fn of_samples(name: &str, samples: Vec<Sample>) -> Self {
+        let mut samples = samples.into_iter();
+        Self::new(name, move || Ok(samples.next().ok_or("it has had fewer rounds")?))
+    }
+
     /// Millstream's rate should be at least `ratio` times this side's.
     pub(crate) fn target(self, ratio: f64) -> Self {
         Self { target: Some(ratio), ..self }
@@ -84,15 +95,15 @@ pub(crate) struct Case<'a> {
     pub(crate) sides: Vec<Side<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Report {
     pub(crate) case: String,
-    pub(crate) unit: &'static str,
+    pub(crate) unit: String,
     pub(crate) clock: Clock,
     pub(crate) sides: Vec<SideReport>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct SideReport {
     pub(crate) side: String,
     pub(crate) per_second: Spread,
@@ -103,11 +114,20 @@ pub(crate) struct SideReport {
     pub(crate) target: Option<f64>,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Spread {
+    #[serde(deserialize_with = "infinite_if_null")]
     pub(crate) median: f64,
+    #[serde(deserialize_with = "infinite_if_null")]
     pub(crate) lowest: f64,
+    #[serde(deserialize_with = "infinite_if_null")]
     pub(crate) highest: f64,
+}
+
+fn infinite_if_null<'de, D: serde::Deserializer<'de>>(
+    json: D,
+) -> std::result::Result<f64, D::Error> {
+    Option::deserialize(json).map(|rate| rate.unwrap_or(f64::INFINITY))
 }
 
 impl Spread {
@@ -145,8 +165,13 @@ impl Report {
                 target: first.ratio.map(|_| target),
             }
         };
-        let Self { unit, clock, ref sides, .. } = reports[0];
-        Self { case: case.into(), unit, clock, sides: sides.iter().enumerate().map(side).collect() }
+        let Self { ref unit, clock, ref sides, .. } = reports[0];
+        Self {
+            case: case.into(),
+            unit: unit.clone(),
+            clock,
+            sides: sides.iter().enumerate().map(side).collect(),
+        }
     }
 }
 
@@ -183,6 +208,6 @@ impl Case<'_> {
             }
         };
         let sides = self.sides.into_iter().zip(&samples).enumerate().map(report).collect();
-        Ok(Report { case: self.name, unit: self.unit, clock, sides })
+        Ok(Report { case: self.name, unit: self.unit.into(), clock, sides })
     }
 }

@@ -27,6 +27,8 @@ pub(crate) struct Finished {
 pub(crate) fn run(command: &mut Command) -> Result<Finished> {
     let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
     command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+    // A child's peak memory starts from its parent's, which this lowers to what it has now.
+    fs::write("/proc/self/clear_refs", "5")?;
     let started = Instant::now();
     let ended = command.spawn().map_err(|cause| format!("{command:?}: {cause}"))?.wait4()?;
     let usage = Sample {

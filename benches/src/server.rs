@@ -82,6 +82,10 @@ impl Server {
         format!("127.0.0.1:{}", self.port)
     }
 
+    pub(crate) fn pid(&self) -> u32 {
+        self.pid
+    }
+
     pub(crate) fn directory(&self) -> &Path {
         self.directory.path()
     }

@@ -33,9 +33,7 @@ fn cells(report: &Report, side: &SideReport) -> [String; HEADINGS.len()] {
     let (work, wall, cpu) = if report.unit == ONCE {
         let [median, lowest, highest] = [rate.median, rate.highest, rate.lowest].map(|it| 1e3 / it);
         let wall = spread(Spread { median, lowest, highest }, " ms");
-        // A server's CPU time is counted in ticks, of which there may have been none.
-        let cpu = if cpu_rate.is_finite() { figure(1e3 / cpu_rate) + " ms" } else { String::new() };
-        (report.case.clone(), wall, cpu)
+        (report.case.clone(), wall, figure(1e3 / cpu_rate) + " ms")
     } else {
         (format!("{} ({})", report.case, report.unit), spread(rate, ""), figure(cpu_rate))
     };
@@ -46,8 +44,13 @@ fn cells(report: &Report, side: &SideReport) -> [String; HEADINGS.len()] {
         if side.ratio.is_none() { work } else { String::new() },
         side.side.clone(),
         wall,
-        cpu,
-        format!("{:.0}", side.peak_megabytes),
+        // A server's CPU time is counted in ticks, of which there may have been none.
+        if cpu_rate.is_finite() { cpu } else { String::new() },
+        if side.peak_megabytes > 0.0 {
+            format!("{:.0}", side.peak_megabytes)
+        } else {
+            String::new()
+        },
         side.ratio.map(|ratio| spread(ratio, "×") + clock).unwrap_or_default(),
         side.target.zip(side.ratio).map(verdict).unwrap_or_default(),
     ]
@@ -58,7 +61,7 @@ fn spread(Spread { median, lowest, highest }: Spread, suffix: &str) -> String {
 }
 
 /// About three significant digits.
-fn figure(value: f64) -> String {
+pub(crate) fn figure(value: f64) -> String {
     let prefixes = [(1e9, "G"), (1e6, "M"), (1e4, "k")];
     let (value, prefix) = match prefixes.into_iter().find(|&(from, _)| value >= from) {
         Some((_, "k")) => (value / 1e3, "k"),

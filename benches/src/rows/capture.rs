@@ -330,9 +330,9 @@ fn load(load: &str) -> Result<()> {
 
 fn run(options: &Options) -> Result<Vec<Report>> {
     let (rig, rows, mut reports) = (Rig::start(options)?, ROWS / options.shrink, Vec::new());
-    let each = insert("first", &format!("least(first + {ROWS_PER_TRANSACTION} - 1, {rows})"));
+    let each = insert("lowest", &format!("least(lowest + {ROWS_PER_TRANSACTION} - 1, {rows})"));
     load(&format!(
-        "DO $$ BEGIN FOR first IN 1..{rows} BY {ROWS_PER_TRANSACTION} LOOP {each}; COMMIT; END LOOP; END $$"
+        "DO $$ BEGIN FOR lowest IN 1..{rows} BY {ROWS_PER_TRANSACTION} LOOP {each}; COMMIT; END LOOP; END $$"
     ))?;
     for (changes, what, tool, target) in
         [(true, "changes", "`pg_recvlogical`", 0.7), (false, "rows of a snapshot", "`COPY`", 0.25)]
@@ -368,10 +368,7 @@ fn run(options: &Options) -> Result<Vec<Report>> {
         [("Millstream", rig.delays(true, commits)?), ("Debezium", rig.delays(false, commits)?)];
     for percent in [50, 99] {
         let side = |(name, delays): &(&str, Vec<f64>)| {
-            let wall_seconds = delays[delays.len() * percent / 100];
-            Side::new(name, move || {
-                Ok(Sample { units: 1.0, wall_seconds, cpu_seconds: 0.0, peak_megabytes: 0.0 })
-            })
+            Side::of_samples(name, vec![Sample::delay(delays[delays.len() * percent / 100])])
         };
         let (name, sides) =
             (format!("From a commit to a consumer, p{percent}"), delays.iter().map(side).collect());

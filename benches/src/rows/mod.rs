@@ -35,9 +35,12 @@ pub(crate) const ALL: &[Row] = &[
     apps::NEXMARK,
     apps::LARGE_STATE,
     apps::RECOVERY,
+    apps::LATENCY,
+    apps::GROWTH,
     connectors::FILE,
     connectors::POSTGRES,
     capture::ROW,
+    apps::SOAK,
 ];
 
 pub(crate) fn names() -> PossibleValuesParser {

@@ -3,8 +3,10 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use millstream::client::{ProducerConfig, ProducerRecord};
 use millstream::prelude::*;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -66,7 +68,7 @@ pub(super) struct Broker {
 }
 
 impl Broker {
-    fn start(kind: Kind, options: &Options) -> Result<Self> {
+    pub(super) fn start(kind: Kind, options: &Options) -> Result<Self> {
         let (server, runtime) = (Server::start(kind, &options.scratch)?, Runtime::new()?);
         let log = runtime.block_on(Log::open(server.address().as_str()))?;
         Ok(Self { log, runtime, server, scratch: options.scratch.clone(), apps: Cell::new(0) })
@@ -98,6 +100,23 @@ impl Broker {
         self.create(&output_of(&name))?;
         Ok(FreshApp { broker: self, name, state: tempfile::tempdir_in(&self.scratch)? })
     }
+}
+
+/// Sends `records` one at a time, the first at `start`, and waits until all are acknowledged.
+pub(super) fn pace(
+    (log, runtime): (&Log, &Runtime),
+    topic: &str,
+    records: impl Iterator<Item = (u64, u64)>,
+    start: Instant,
+    interval: Duration,
+) -> Result<()> {
+    let producer = runtime.block_on(log.client().producer(ProducerConfig::default()))?;
+    for ((key, value), number) in records.zip(0..) {
+        std::thread::sleep((start + interval * number).saturating_duration_since(Instant::now()));
+        let (key, value) = (key.to_be_bytes(), value.to_be_bytes());
+        runtime.block_on(producer.send(ProducerRecord::to(topic).key(&key).value(&value)))?;
+    }
+    Ok(runtime.block_on(producer.flush())?)
 }
 
 pub(super) fn output_of(app: &str) -> String {

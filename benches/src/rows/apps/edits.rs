@@ -6,15 +6,16 @@ mod sample;
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
 use flate2::read::MultiGzDecoder;
-use millstream::Pipeline;
 use millstream::prelude::*;
+use millstream::{Codec, Pipeline};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use super::EDITS;
 use super::arena::{Arena, PARTITIONS};
@@ -67,43 +68,72 @@ pub(super) fn run(options: &Options) -> Result<Vec<Report>> {
     Ok(vec![embedded(edits.clone(), records, options)?, served(edits, records, options)?])
 }
 
-fn embedded(
-    mut edits: impl Iterator<Item = String>,
+/// An embedded log with edits in it, and the same in a file.
+pub(super) struct Loaded {
+    scratch: TempDir,
     records: u64,
-    options: &Options,
-) -> Result<Report> {
-    let scratch = tempfile::tempdir_in(&options.scratch)?;
-    let [input, loaded, log] =
-        ["edits.jsonl", "loaded", "log"].map(|name| scratch.path().join(name));
-    eprintln!("edits: loading {records} records");
-    let mut lines = BufWriter::new(File::create(&input)?);
-    edits.try_for_each(|edit| writeln!(lines, "{edit}"))?;
-    lines.flush()?;
-    let cli = |arguments: &[&str]| -> Result<Command> {
-        let mut command = Command::new(sibling("millstream")?);
-        command.args(arguments).arg("--log").arg(&loaded);
-        Ok(command)
-    };
-    process::run(&mut cli(&["topic", "create", "edits", "--partitions", "4"])?)?;
-    process::run(cli(&["produce", "edits"])?.arg(&input))?;
+}
 
-    let app = || {
-        _ = fs::remove_dir_all(&log);
+impl Loaded {
+    pub(super) fn new(
+        edits: impl Iterator<Item = String>,
+        partitions: u32,
+        options: &Options,
+    ) -> Result<Self> {
+        let mut loaded = Self { scratch: tempfile::tempdir_in(&options.scratch)?, records: 0 };
+        let mut lines = BufWriter::new(File::create(loaded.input())?);
+        for edit in edits {
+            writeln!(lines, "{edit}")?;
+            loaded.records += 1;
+        }
+        lines.flush()?;
+        eprintln!("edits: loading {} records", loaded.records);
+        for line in
+            [&format!("topic create edits --partitions {partitions}"), "produce edits edits.jsonl"]
+        {
+            let mut command = Command::new(sibling("millstream")?);
+            command.args(line.split(' ')).args(["--log", "./loaded"]);
+            process::run(command.current_dir(loaded.scratch.path()))?;
+        }
+        Ok(loaded)
+    }
+
+    fn input(&self) -> PathBuf {
+        self.scratch.path().join("edits.jsonl")
+    }
+
+    /// Runs the example on a copy of the log, on the listed cores or else on all.
+    pub(super) fn run_example(&self, cores: Option<&str>) -> Result<Sample> {
+        let [loaded, log, printed] =
+            ["loaded", "log", "printed.jsonl"].map(|name| self.scratch.path().join(name));
         process::run(Command::new("cp").arg("-R").args([&loaded, &log]))?;
-        settle_disk(scratch.path())?;
-        let ran = process::run(Command::new(sibling("examples/edits")?).arg("--log").arg(&log))?;
+        settle_disk(self.scratch.path())?;
+        let mut example = Command::new(sibling("examples/edits")?);
+        if let Some(cores) = cores {
+            let pinned = std::mem::replace(&mut example, Command::new("taskset"));
+            example.args(["--cpu-list", cores]).arg(pinned.get_program());
+        }
+        let ran = process::run(example.arg("--log").arg(&log))?;
         // A child's peak memory starts from its parent's, so the check is a process too.
-        let printed = scratch.path().join("printed.jsonl");
         fs::write(&printed, ran.stdout)?;
-        run_side(EDITS.name, &[&input, &printed])?;
+        run_side(EDITS.name, &[&self.input(), &printed])?;
+        fs::remove_dir_all(&log)?;
         if !ran.stderr.is_empty() {
             return Err(ran.stderr.into());
         }
-        Ok(Sample { units: records as f64, ..ran.usage })
-    };
-    let plain = Side::new("a plain loop", || run_side(EDITS.name, &[&input])).target(0.33);
+        Ok(Sample { units: self.records as f64, ..ran.usage })
+    }
+}
+
+fn embedded(
+    edits: impl Iterator<Item = String>,
+    records: u64,
+    options: &Options,
+) -> Result<Report> {
+    let loaded = Loaded::new(edits, PARTITIONS, options)?;
+    let plain = Side::new("a plain loop", || run_side(EDITS.name, &[&loaded.input()])).target(0.33);
     let name = format!("`edits` on an embedded log, {records} records");
-    let sides = vec![Side::new("Millstream", app), plain];
+    let sides = vec![Side::new("Millstream", || loaded.run_example(None)), plain];
     Case { name, unit: "records", clock: Clock::Cpu, sides }.measure(options)
 }
 
@@ -143,7 +173,7 @@ pub(super) fn pipeline(log: &Log, output: &str) -> Pipeline {
         .to(log.topic(output, Json).keys(Text).sink())
 }
 
-fn one_day(file: Option<&Path>) -> Result<Vec<String>> {
+pub(super) fn one_day(file: Option<&Path>) -> Result<Vec<String>> {
     let Some(path) = file else { return Ok(sample::edits(24).collect()) };
     let file = File::open(path).map_err(|cause| format!("{}: {cause}", path.display()))?;
     let is_gzip = path.extension().is_some_and(|extension| extension == "gz");
@@ -156,7 +186,7 @@ fn one_day(file: Option<&Path>) -> Result<Vec<String>> {
 }
 
 /// `records` edits, with each copy of the day moved one day on.
-fn repeat_day(
+pub(super) fn repeat_day(
     day: &[String],
     records: u64,
 ) -> Result<impl Iterator<Item = String> + Clone + use<>> {
@@ -180,7 +210,7 @@ fn repeat_day(
 }
 
 fn add_line(totals: &mut Totals, line: &[u8]) -> Result<()> {
-    let Edit { time, channel, added } = serde_json::from_slice(line)?;
+    let Edit { time, channel, added } = Json.decode(line).map_err(|cause| format!("{cause:?}"))?;
     totals.entry((channel, time.as_millis() / HOUR_MS)).or_default().add(added);
     Ok(())
 }

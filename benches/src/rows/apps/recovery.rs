@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
@@ -10,9 +9,8 @@ use millstream::prelude::*;
 use millstream::{BigEndian, SourceStream};
 
 use super::arena::{Arena, Broker, FreshApp, output_of};
-use super::peer::Peer;
+use super::sides;
 use super::state::{JOB, ROW_BYTES, key_of, touch};
-use super::{RECOVERY, sides};
 use crate::measure::{Case, Clock, ONCE, Report, Sample, Side};
 use crate::process::{self, Running, settle_disk};
 use crate::{Options, Result};
@@ -26,15 +24,8 @@ const OUTPUT_TIMEOUT: Duration = Duration::from_mins(5);
 
 pub(super) fn run(options: &Options) -> Result<Vec<Report>> {
     let (arena, rows) = (Arena::shared(options)?, STATE_BYTES / ROW_BYTES / options.shrink);
-    let start_ours = |app: &FreshApp<'_>| {
-        let mut command = sides::command(RECOVERY.name, app, JOB, None)?;
-        Ok(Running(command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?))
-    };
-    let start_theirs = |app: &FreshApp<'_>| {
-        let peer = Peer::start(arena, JOB, None)?;
-        peer.begin(app, i64::MAX as u64, Duration::from_hours(24))?;
-        Ok(peer.jvm)
-    };
+    let start_ours = |app: &FreshApp<'_>| sides::start_ours(app, JOB);
+    let start_theirs = |app: &FreshApp<'_>| Ok(sides::start_theirs(arena, app, JOB)?.jvm);
     eprintln!("recovery: building {rows} rows of state");
     let mut ours = Victim::start(&arena.ours, rows, &start_ours)?;
     let mut theirs = Victim::start(&arena.kafka, rows, &start_theirs)?;

@@ -1,7 +1,7 @@
 //! Runs one job over its whole input, on either side.
 
 use std::io;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use millstream::prelude::*;
@@ -10,9 +10,9 @@ use tokio::runtime::Runtime;
 use super::arena::{Arena, FreshApp, output_of};
 use super::digest::Expected;
 use super::peer::Peer;
-use super::{NEXMARK, edits, nexmark, state};
+use super::{NEXMARK, RECOVERY, edits, nexmark, state};
 use crate::measure::{Sample, Side, Stopwatch};
-use crate::process::{run_timed, settle_disk, side_command};
+use crate::process::{Running, run_timed, settle_disk, side_command};
 use crate::{Options, Result};
 
 const WARM_UP: Duration = Duration::from_secs(20);
@@ -67,7 +67,7 @@ impl Job {
 }
 
 /// The process that calls [`run_app`] or [`follow_input`], whichever is the side of `row`.
-pub(super) fn command(
+fn command(
     row: &str,
     app: &FreshApp<'_>,
     job: &str,
@@ -77,6 +77,18 @@ pub(super) fn command(
     let mut command = side_command(row, &[&job, &address, &app.name, &app.state.path()])?;
     command.args(budget_bytes.map(|bytes| bytes.to_string()));
     Ok(command)
+}
+
+/// Starts our side of a job that runs until it is killed.
+pub(super) fn start_ours(app: &FreshApp<'_>, job: &str) -> Result<Running> {
+    let mut command = command(RECOVERY.name, app, job, None)?;
+    Ok(Running(command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?))
+}
+
+/// The same for Kafka Streams.
+pub(super) fn start_theirs(arena: &Arena, app: &FreshApp<'_>, job: &str) -> Result<Peer> {
+    let peer = Peer::start(arena, job, None)?;
+    peer.begin(app, i64::MAX as u64, Duration::from_hours(24)).map(|()| peer)
 }
 
 async fn open(arguments: &[String]) -> Result<(App, Log)> {
