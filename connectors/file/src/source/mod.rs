@@ -16,13 +16,17 @@ use millstream_connect::{
     Connector, Guarantee, Period, Settings, Size, SourceBatch, SourceConnector, SourceContext,
     bad_setting,
 };
-use millstream_core::{Error, Source};
+use millstream_core::{Error, ErrorKind, Source};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
 
 use self::scanner::{Scanner, Step};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// So that reading goes on during a commit. A batch may be as large as `max_line`.
+const READ_AHEAD_BATCHES: usize = 16;
+const READ_AHEAD_BYTES: usize = 16 << 20;
 const MAX_LINE_LIMIT: Size = Size(64 << 20);
 
 /// The source `file`: CSV, JSON Lines and text, gzipped or not, exactly once.
@@ -149,17 +153,37 @@ impl SourceConnector for FileSource {
     fn source(&self, context: SourceContext) -> Source<SourceBatch> {
         let settings = self.clone();
         let batches = try_stream! {
+            let depth = (READ_AHEAD_BYTES / settings.max_line.0.max(1)).clamp(1, READ_AHEAD_BATCHES);
             let mut scanner = Scanner::new(settings, &context)?;
             loop {
-                let step;
-                (step, scanner) = blocking(move || (scanner.step(), scanner)).await?;
-                match step? {
-                    Step::Batch(batch) => yield batch,
-                    Step::Idle => tokio::time::sleep(POLL_INTERVAL).await,
-                    Step::Done => break,
+                let (sender, mut batches) = mpsc::channel(depth);
+                let reading = tokio::spawn(blocking(move || (read_on(&mut scanner, &sender), scanner)));
+                while let Some(batch) = batches.recv().await {
+                    yield batch;
                 }
+                let is_done;
+                (is_done, scanner) = reading.await.map_err(|it| Error::new(ErrorKind::Panicked, it))??;
+                if is_done? {
+                    break;
+                }
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
         };
         Source::try_from_stream::<Error>(batches)
+    }
+}
+
+/// Reads all that there is for now, and gives whether that is the end.
+fn read_on(scanner: &mut Scanner, batches: &mpsc::Sender<SourceBatch>) -> Result<bool, Error> {
+    loop {
+        match scanner.step()? {
+            Step::Batch(batch) => {
+                if batches.blocking_send(batch).is_err() {
+                    return Ok(true);
+                }
+            }
+            Step::Idle => return Ok(false),
+            Step::Done => return Ok(true),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! One open file, cut into records.
 
+use std::collections::VecDeque;
 use std::fs::{File, Metadata};
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
@@ -18,12 +19,13 @@ use super::position::Position;
 use super::{FileSource, Format};
 
 const READ_BYTES: usize = 256 << 10;
-/// Each batch costs two hops between threads.
-const BATCH_BYTES: usize = 1 << 20;
-/// A short line takes far more memory as a message.
-const BATCH_LINES: usize = 10_000;
+/// Enough for the records of the oldest to have been written by the time that it is needed.
+const KEPT_BUFFERS: usize = 24;
 const HEAD_BYTES: usize = 1024;
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// A short record takes far more memory as a message.
+pub(super) const MAX_CHUNK_RECORDS: usize = 10_000;
 
 /// Records that follow each other in a file, or one that is unfit, with the reason.
 #[derive(Default)]
@@ -43,6 +45,8 @@ pub(super) struct Reader {
     head: Vec<u8>,
     /// Read, and not yet made into records.
     pub(super) unread: Bytes,
+    /// To be read into again, since new memory costs a page fault every few records.
+    buffers: VecDeque<Bytes>,
     pub(super) is_at_end: bool,
     /// Whether it ends in the middle of compressed data.
     pub(super) is_cut_short: bool,
@@ -91,6 +95,7 @@ impl Reader {
                 && head.len() >= UTF8_MARK.len(),
             head,
             unread: Bytes::new(),
+            buffers: VecDeque::new(),
             is_at_end: false,
             is_cut_short: false,
             checksum: Digest::new(CrcAlgorithm::Crc32Iscsi),
@@ -126,9 +131,11 @@ impl Reader {
 
     /// Reads on, and gives whether there was more.
     fn fill(&mut self) -> Result<bool, Error> {
-        let step = if self.position.format == Format::Csv { READ_BYTES } else { BATCH_BYTES };
-        let (kept, wanted) = (self.unread.len(), step.max(self.unread.len()));
-        let mut buffer = vec![0; kept + wanted];
+        let (kept, wanted) = (self.unread.len(), READ_BYTES.max(self.unread.len()));
+        let free = self.buffers.pop_front_if(|it| it.is_unique());
+        let mut buffer = free.map_or_else(Vec::new, Vec::from);
+        buffer.reserve_exact((kept + wanted).saturating_sub(buffer.len()));
+        buffer.resize(kept + wanted, 0);
         buffer[..kept].copy_from_slice(&self.unread);
         let mut length = kept;
         while length < buffer.len() && !self.is_at_end {
@@ -148,6 +155,12 @@ impl Reader {
                 buffer.shrink_to_fit();
             }
             self.unread = buffer.into();
+            if wanted == READ_BYTES && self.buffers.len() < KEPT_BUFFERS {
+                self.buffers.push_back(self.unread.clone());
+            }
+        }
+        if self.is_at_end {
+            self.buffers.clear();
         }
         Ok(length > kept)
     }
@@ -216,7 +229,7 @@ impl Reader {
                 Ok(())
             };
             let is_whole = || format == Format::Jsonl && checked.is_ok() && line.ends_with(b"}");
-            if chunk.messages.len() == BATCH_LINES
+            if chunk.messages.len() == MAX_CHUNK_RECORDS
                 || line.len() > limit
                 || (end == text.len() && !is_complete && !is_whole())
             {

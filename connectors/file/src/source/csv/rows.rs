@@ -10,7 +10,7 @@ use millstream_connect::kit::json;
 use super::{Layout, Parsed, Parser, breaks_at_start, is_blank};
 use crate::FileSource;
 use crate::source::ColumnType;
-use crate::source::reader::Chunk;
+use crate::source::reader::{Chunk, MAX_CHUNK_RECORDS};
 
 /// Short cells under long names make far more JSON than they take in the file.
 const MAX_CHUNK_BYTES: usize = 1 << 20;
@@ -53,7 +53,10 @@ impl Rows {
     pub(crate) fn read(&mut self, text: &Bytes, is_complete: bool, topic: &Arc<str>) -> Chunk {
         let (mut chunk, mut output) = (Chunk::default(), Vec::with_capacity(2 * text.len()));
         let mut records = Vec::<Range<usize>>::new();
-        while chunk.unfit.is_none() && output.len() < MAX_CHUNK_BYTES {
+        while chunk.unfit.is_none()
+            && output.len() < MAX_CHUNK_BYTES
+            && records.len() < MAX_CHUNK_RECORDS
+        {
             chunk.bytes += breaks_at_start(&text[chunk.bytes..]);
             let (rest, start) = (&text[chunk.bytes..], output.len());
             let (bytes, written) = match self.parser.parse(rest, is_complete && !rest.is_empty()) {
