@@ -73,7 +73,7 @@ fn a_partial_last_line_waits_when_tailing_and_is_read_in_a_one_off() {
 #[test]
 fn a_bad_line_stops_the_source_there_or_becomes_a_dead_letter() {
     let (job, config) = (Job::new(), source("a.jsonl"));
-    job.write("a.jsonl", format!("1\n\n{{oops\n2\n{}\n3\n", "[".repeat(200)));
+    job.write("a.jsonl", format!("1\n\n{{oops\n2\n{}\n3\n", "[".repeat(129) + &"]".repeat(129)));
     for _ in 0..2 {
         assert_says(&job.run(&config, 1), "source s: a.jsonl: line 3: it is not JSON");
         assert_eq!(job.values("t"), ["1"]);
