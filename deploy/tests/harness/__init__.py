@@ -1,0 +1,1 @@
+"""A Kubernetes cluster and a Compose project, with processes in the place of containers."""
