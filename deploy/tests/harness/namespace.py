@@ -80,7 +80,8 @@ class Namespace:
     def ready_pods(self, selector: str = "") -> list[str]:
         """Leaves out those that are being deleted."""
         pods = [pod["metadata"] for pod in self.all("pods", selector) if is_ready(pod)]
-        return [pod["name"] for pod in pods if "deletionTimestamp" not in pod]
+        named = [pod for pod in pods if pod["uid"] in self._kubelet.ready]
+        return [pod["name"] for pod in named if "deletionTimestamp" not in pod]
 
     def await_ready(self, count: int, selector: str = "") -> list[str]:
         def exactly() -> list[str] | None:

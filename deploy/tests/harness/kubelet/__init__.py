@@ -13,6 +13,7 @@ from harness.kubelet.nodes import Node
 from harness.kubelet.pod import Pod, Surroundings
 from harness.kubelet.provisioner import Provisioner
 from harness.kubelet.records import records
+from harness.kubelet.status import is_ready
 from harness.names import Names, resolve_by
 from harness.network import Network
 
@@ -21,6 +22,8 @@ class Kubelet:
     def __init__(self, api: Api, network: Network, nodes: dict[str, Node]) -> None:
         self.history = History()
         self.held: set[tuple[str, str]] = set()
+        self.ready: set[str] = set()
+        """The uids of the pods that Services' names lead to by now."""
         self._abandoned: set[str] = set()
         self._pods: dict[str, Pod] = {}
         self._lock = threading.Lock()
@@ -65,6 +68,7 @@ class Kubelet:
         with self._lock:
             pods = self._mirror.all("pods")
             self._names.publish(records(self._mirror.all("services"), pods))
+            self.ready = {pod["metadata"]["uid"] for pod in pods if is_ready(pod)}
             bound = {pod["metadata"]["uid"]: pod for pod in pods if "nodeName" in pod["spec"]}
             for uid in self._pods.keys() - bound.keys():
                 self._pods.pop(uid).forget()

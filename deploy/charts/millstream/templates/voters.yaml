@@ -1,0 +1,8 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ .Release.Name }}-voters
+  labels: {{- include "millstream.labels" (list . "node") | nindent 4 }}
+  annotations: { {{ include "millstream.keep" . }} }
+data:
+  count: {{ include "millstream.voters" . | quote }}
