@@ -22,13 +22,18 @@ pub trait Probed: Send + Sync + 'static {
     fn report(&self) -> impl Future<Output = Report> + Send;
 }
 
+/// What a probe gets for the outcome of a check.
+pub fn answer(checked: Result<(), String>) -> (StatusCode, String) {
+    match checked {
+        Ok(()) => (StatusCode::OK, "ready\n".into()),
+        Err(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"),
+    }
+}
+
 /// The probes are open to all. The metrics are for users who may describe the cluster.
 pub fn routes(probed: Arc<impl Probed>) -> Router {
     let asked = probed.clone();
-    let ready = async move || match asked.check_ready().await {
-        Ok(()) => (StatusCode::OK, "ready\n".into()),
-        Err(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"),
-    };
+    let ready = async move || answer(asked.check_ready().await);
     let metrics = async move |visitor: Visitor| -> Reply<_> {
         visitor.require(AclOperation::Describe, None).await?;
         Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], probed.report().await.into_text()))

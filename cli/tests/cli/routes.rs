@@ -220,7 +220,7 @@ fn every_route_needs_its_rights_and_refuses_other_sites() {
         &Site::at(&console.note_after("console is at "), node.log.root()),
         &[CONSOLE, REGISTRY].concat(),
     );
-    check(&node.consoles[&1], &[PROBES, CONSOLE, REGISTRY].concat());
+    check(&node.consoles[&1], &[PROBES, &[("GET", "/syncz", Nothing)], CONSOLE, REGISTRY].concat());
 
     let site = &node.consoles[&1];
     let begun = site.send("POST", "/api/session", BODY).unwrap();

@@ -203,6 +203,25 @@ impl Broker {
             .ok_or("the node is fenced or stopping".into())
     }
 
+    /// Why another node should not be stopped yet: this one is not ready, or has replicas that are
+    /// behind their leaders. Those that it is being given do not count.
+    pub fn check_in_sync(&self) -> Result<(), String> {
+        self.check_ready()?;
+        let (view, id) = (self.0.node.catalog.view(), self.0.node.config.node_id);
+        let behind = view.metadata.partitions().filter(|(_, state)| {
+            let is_new =
+                state.reassignment.as_ref().is_some_and(|it| it.adding().any(|it| it == id));
+            state.leader.is_some()
+                && state.replicas.contains(&id)
+                && !is_new
+                && !state.in_sync_replicas.contains(&id)
+        });
+        match behind.count() {
+            0 => Ok(()),
+            count => Err(format!("{count} of the node's replicas are catching up")),
+        }
+    }
+
     /// Speaks Kafka's protocol on `stream` until the peer closes it, it breaks a rule or a limit,
     /// or the broker stops. There is no idle timeout.
     pub fn serve_connection<S: AsyncRead + AsyncWrite>(

@@ -73,7 +73,9 @@ pub(super) async fn routes(
         needs_password: port.needs_password,
         names_by_subject,
     };
-    let probes = probes::routes(Arc::new(Node { broker: broker.clone(), tls }));
+    let asked = broker.clone();
+    let probes = probes::routes(Arc::new(Node { broker: broker.clone(), tls }))
+        .route("/syncz", get(async move || probes::answer(asked.check_in_sync())));
     let own =
         log_through(broker, ConnectionInfo::new(listener, "this node"), ClientConfig::default());
     let routes = crate::console::routes(SchemaRegistry::in_log(&own)).merge(rest::routes(&own));

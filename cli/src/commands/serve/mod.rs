@@ -55,7 +55,7 @@ pub(crate) struct Serve {
     /// This node's failure domain. A partition's replicas go to different ones
     #[arg(long, value_name = "NAME")]
     rack: Option<String>,
-    /// Where to serve the console, the schema registry, /metrics, /healthz and /readyz
+    /// Where to serve the console, the schema registry, /metrics, /healthz, /readyz and /syncz
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
     /// Speak TLS on every port, with the certificate in this PEM file, which may hold its key too
