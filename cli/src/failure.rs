@@ -68,6 +68,15 @@ impl From<millstream_client::Error> for Failure {
     }
 }
 
+impl From<millstream_resources::Error> for Failure {
+    fn from(error: millstream_resources::Error) -> Self {
+        match error {
+            millstream_resources::Error::Invalid(problem) => Self::Failed(problem),
+            millstream_resources::Error::Log(error) => error.into(),
+        }
+    }
+}
+
 impl From<Failure> for Refusal {
     fn from(failure: Failure) -> Self {
         let (kind, problem) = match failure {

@@ -9,7 +9,6 @@ mod credentials;
 mod failure;
 mod listening;
 mod output;
-mod placement;
 mod position;
 mod registry;
 mod signals;

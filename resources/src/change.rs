@@ -3,11 +3,9 @@
 use std::fmt;
 
 use millstream_client::{Client, ConfigChange, ConfigResource, NewTopic};
-use millstream_core::Error;
-use millstream_log::host::from_client;
 use millstream_protocol::access::{Acl, Quota, QuotaScope};
 
-use crate::{DeclaredTopic, Password, Text};
+use crate::{DeclaredTopic, Error, Password, Text};
 
 /// It prints as a line of a difference.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,7 +61,7 @@ impl Change {
             }
             _ => Ok(()),
         }
-        .map_err(from_client)
+        .map_err(Error::Log)
     }
 
     /// Carries it out.
@@ -89,7 +87,7 @@ impl Change {
             Self::RemoveAcl(acl) => client.remove_acls(std::slice::from_ref(acl)).await,
             Self::SetQuota { scope, to, .. } => client.set_quota(scope, *to).await,
         }
-        .map_err(from_client)
+        .map_err(Error::Log)
     }
 }
 

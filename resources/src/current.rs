@@ -4,15 +4,13 @@ use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use millstream_client::{Client, ConfigResource, ConfigSource, ErrorKind, TopicDescription};
-use millstream_core::Error;
-use millstream_log::host::from_client;
 
-use crate::{Declared, DeclaredQuota, DeclaredTopic, DeclaredUser, Grant, Text};
+use crate::{Declared, DeclaredQuota, DeclaredTopic, DeclaredUser, Error, Grant, Text};
 
 const MAX_DESCRIBED_AT_ONCE: usize = 8;
 
 /// Whether brokers, apps or workers keep the topic for themselves, going by its name.
-pub(crate) fn is_managed_elsewhere(name: &str) -> bool {
+pub fn is_managed_elsewhere(name: &str) -> bool {
     ["_", "millstream-"].iter().any(|start| name.starts_with(start))
         || ["-changelog", "-repartition", "-millstream-app"].iter().any(|end| name.ends_with(end))
         || name.contains("-savepoint-")
@@ -22,8 +20,7 @@ impl DeclaredTopic {
     /// With the configs that are set on the topic itself.
     pub async fn current(client: &Client, topic: &TopicDescription) -> Result<Self, Error> {
         let configs = client.describe_configs(&ConfigResource::Topic(topic.name.to_string())).await;
-        let own =
-            configs.map_err(from_client)?.into_iter().filter(|it| it.source == ConfigSource::Topic);
+        let own = configs?.into_iter().filter(|it| it.source == ConfigSource::Topic);
         Ok(Self {
             partitions: Some(topic.partition_count()),
             // A partition that is moving has more.
@@ -46,26 +43,18 @@ pub(crate) async fn topics(
 impl Declared {
     /// All that the log has, but for passwords, and the topics that it and its apps keep.
     pub async fn current(client: &Client) -> Result<Self, Error> {
-        let mut listed = client.list_topics().await.map_err(from_client)?;
+        let mut listed = client.list_topics().await?;
         listed.retain(|topic| !is_managed_elsewhere(&topic.name));
         let topics = topics(client, listed).await?.into_iter().map(|(name, it)| (name, Some(it)));
-        let users = client.list_users().await.map_err(from_client)?.into_iter();
+        let users = client.list_users().await?.into_iter();
         Ok(Self {
             topics: Some(topics.collect()),
             users: Some(users.map(|user| (user.name, Some(DeclaredUser::default()))).collect()),
             acls: match client.list_acls().await {
                 Err(error) if error.kind() == ErrorKind::Unsupported => None,
-                acls => Some(Grant::of(&acls.map_err(from_client)?)),
+                acls => Some(Grant::of(&acls?)),
             },
-            quotas: Some(
-                client
-                    .list_quotas()
-                    .await
-                    .map_err(from_client)?
-                    .iter()
-                    .map(DeclaredQuota::of)
-                    .collect(),
-            ),
+            quotas: Some(client.list_quotas().await?.iter().map(DeclaredQuota::of).collect()),
         })
     }
 }

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use millstream_core::Error;
 use millstream_protocol::access::{
     Acl, AclOperation, AclResource, EVERY, Permission, Quota, QuotaName, QuotaScope, ResourceKind,
     USER_PREFIX,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Password, Rate, Text, invalid};
+use crate::{Error, Password, Rate, Text, invalid};
 
 /// A section that is `None` is not managed, so nothing of its kind is ever removed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,25 +62,28 @@ fn never_null<'de, D: serde::Deserializer<'de>>(given: D) -> Result<Option<Passw
 }
 
 /// The ACLs of one user on the resources that it names.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Grant {
-    /// `*` is everyone.
+    /// `*` is everyone. A Kubernetes resource names its user once, above its ACLs.
+    #[serde(default)]
+    #[schemars(skip)]
     pub user: String,
-    /// Operations.
+    /// The operations to allow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow: Option<Text>,
-    /// Operations.
+    /// The operations to deny.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deny: Option<Text>,
-    /// A name, or `*`.
+    /// A topic, or `*`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic: Option<String>,
-    /// Likewise.
+    /// A group, or `*`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
-    /// Likewise.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// A transactional id, or `*`.
+    #[serde(alias = "transactionalId", skip_serializing_if = "Option::is_none")]
+    #[schemars(rename = "transactionalId")]
     pub transactional_id: Option<String>,
     /// Whether it is about the cluster.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

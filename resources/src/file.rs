@@ -6,10 +6,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytes;
-use millstream_core::{Error, ErrorKind};
 use millstream_security::Secret;
 
-use crate::{Declared, DeclaredUser, Password, invalid};
+use crate::{Declared, DeclaredUser, Error, Password, invalid};
 
 const MAX_FILE_BYTES: usize = 16 << 20;
 /// Enough for a file of that size.
@@ -38,9 +37,7 @@ impl Declared {
                     .for_each(|more| all.quotas.get_or_insert_default().extend(more));
                 Ok(())
             });
-            merged.map_err(|error| {
-                Error::new(error.kind(), format!("{}: {error}", path.display()))
-            })?;
+            merged.map_err(|error| invalid(format!("{}: {error}", path.display())))?;
         }
         Ok(all)
     }
@@ -70,7 +67,7 @@ fn merge<T>(
 
 fn read_one(path: &Path) -> Result<Declared, Error> {
     let read = |it| io::read_to_string(DecodeReaderBytes::new(it).take(MAX_FILE_BYTES as u64 + 1));
-    let text = File::open(path).and_then(read).map_err(|cause| Error::new(ErrorKind::Io, cause))?;
+    let text = File::open(path).and_then(read).map_err(|cause| invalid(cause.to_string()))?;
     if text.len() > MAX_FILE_BYTES {
         return Err(invalid("it is over the limit of 16 MiB"));
     }

@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use millstream_client::{Client, Login};
 use millstream_cluster::config::{ConfigLevel, check_config};
-use millstream_core::Error;
-use millstream_log::host::from_client;
 use millstream_protocol::ErrorCode;
 use millstream_protocol::access::{
-    Acl, Permission, Quota, ResourceKind, ScramMechanism, check_user_name,
+    Acl, Permission, Quota, QuotaName, QuotaScope, ResourceKind, ScramMechanism, check_user_name,
 };
 
 use crate::current::{self, is_managed_elsewhere};
-use crate::{Change, Declared, DeclaredQuota, DeclaredTopic, DeclaredUser, Grant, Text, invalid};
+use crate::{
+    Change, Declared, DeclaredQuota, DeclaredTopic, DeclaredUser, Error, Grant, Text, invalid,
+};
 
 /// What would bring a log to a declaration.
 #[derive(Debug, Default)]
@@ -41,9 +41,7 @@ impl Plan {
         if let Some(quotas) = &declared.quotas {
             plan.compare_quotas(client, quotas).await?;
         }
-        for change in &plan.changes {
-            change.check(client).await?;
-        }
+        plan.check(client).await?;
         // The caller's next connection would fail with its old password.
         plan.changes.sort_by_key(
             |it| matches!(it, Change::SetPassword(name, _) if client.user() == Some(name)),
@@ -53,21 +51,50 @@ impl Plan {
         Ok(plan)
     }
 
+    /// The same for one topic, which is `present` or missing.
+    pub async fn for_topic(
+        client: &Client,
+        name: &str,
+        present: Option<DeclaredTopic>,
+        wanted: DeclaredTopic,
+    ) -> Result<Self, Error> {
+        let mut plan = Self::default();
+        plan.compare_topic(name, present, wanted)?;
+        plan.check(client).await?;
+        Ok(plan)
+    }
+
+    /// The same, with no removals but those of this user: its login, its ACLs and its own quota.
+    pub async fn for_user(client: &Client, name: &str, declared: &Declared) -> Result<Self, Error> {
+        let own = QuotaScope { user: Some(QuotaName::Named(name.into())), client_id: None };
+        let mut plan = Self::make(client, declared).await?;
+        plan.removals.retain(|removal| match removal {
+            Change::DeleteUser(user) => user == name,
+            Change::RemoveAcl(acl) => acl.user() == name,
+            Change::SetQuota { scope, .. } => *scope == own,
+            _ => false,
+        });
+        Ok(plan)
+    }
+
+    async fn check(&self, client: &Client) -> Result<(), Error> {
+        for change in &self.changes {
+            change.check(client).await?;
+        }
+        Ok(())
+    }
+
     async fn compare_topics(
         &mut self,
         client: &Client,
         wanted: &BTreeMap<String, Option<DeclaredTopic>>,
     ) -> Result<(), Error> {
-        let listed = client.list_topics().await.map_err(from_client)?;
+        let listed = client.list_topics().await?;
         let (known, others): (Vec<_>, Vec<_>) =
             listed.into_iter().partition(|it| wanted.contains_key(&*it.name));
         let mut present = current::topics(client, known).await?;
         for (name, topic) in wanted {
-            let topic = topic.clone().unwrap_or_default();
-            match present.remove(name) {
-                Some(present) => self.compare_topic(name, present, topic)?,
-                None => self.changes.push(Change::CreateTopic(name.clone(), topic)),
-            }
+            self.compare_topic(name, present.remove(name), topic.clone().unwrap_or_default())?;
         }
         let surplus = others.into_iter().filter(|it| !is_managed_elsewhere(&it.name));
         self.removals.extend(surplus.map(|it| Change::DeleteTopic(it.name.to_string())));
@@ -77,9 +104,13 @@ impl Plan {
     fn compare_topic(
         &mut self,
         name: &str,
-        mut present: DeclaredTopic,
+        present: Option<DeclaredTopic>,
         wanted: DeclaredTopic,
     ) -> Result<(), Error> {
+        let Some(mut present) = present else {
+            self.changes.push(Change::CreateTopic(name.into(), wanted));
+            return Ok(());
+        };
         if let Some((from, to)) =
             present.replicas.zip(wanted.replicas).filter(|(from, to)| from != to)
         {
@@ -124,7 +155,7 @@ impl Plan {
         client: &Client,
         wanted: &BTreeMap<String, Option<DeclaredUser>>,
     ) -> Result<(), Error> {
-        let users = client.list_users().await.map_err(from_client)?.into_iter();
+        let users = client.list_users().await?.into_iter();
         let mut present = BTreeMap::from_iter(users.map(|user| (user.name, user.mechanisms)));
         for (name, user) in wanted {
             check_user_name(name)
@@ -171,7 +202,7 @@ impl Plan {
                 .collect())
         };
         let wanted = expand(grants)?;
-        let present = expand(&Grant::of(&client.list_acls().await.map_err(from_client)?))?;
+        let present = expand(&Grant::of(&client.list_acls().await?))?;
         // Denials come first and go last, so that nothing is ever allowed that neither state allows.
         let (mut added, mut removed) = (
             Vec::from_iter(wanted.difference(&present)),
@@ -197,8 +228,7 @@ impl Plan {
         client: &Client,
         wanted: &[DeclaredQuota],
     ) -> Result<(), Error> {
-        let (mut present, mut seen) =
-            (client.list_quotas().await.map_err(from_client)?, BTreeSet::new());
+        let (mut present, mut seen) = (client.list_quotas().await?, BTreeSet::new());
         for quota in wanted {
             let (scope, to) = quota.parts()?;
             if !seen.insert(scope.clone()) {

@@ -1,10 +1,12 @@
 //! Single values, as people write them.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
 use bytesize::ByteSize;
 use millstream_security::Secret;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -59,9 +61,21 @@ impl Serialize for Text {
     }
 }
 
+/// Kubernetes has no other way to say "a value of any type".
+impl JsonSchema for Text {
+    fn schema_name() -> Cow<'static, str> {
+        "Text".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "x-kubernetes-preserve-unknown-fields": true })
+    }
+}
+
 /// Bytes a second, written as a number or as `10MB`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Text")]
+#[schemars(with = "Text")]
 pub struct Rate(pub u64);
 
 impl FromStr for Rate {
@@ -94,5 +108,19 @@ impl<'de> Deserialize<'de> for Password {
         let text = String::deserialize(deserializer)
             .map_err(|_| D::Error::custom("a password is text in quotes"))?;
         Ok(Self(Secret::new(text)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Rate;
+
+    #[test]
+    fn rates_take_units() {
+        let rates = ["500", "2kB", "1.5MiB/s", "3 G"].map(|text| text.parse::<Rate>().unwrap().0);
+        assert_eq!(rates, [500, 2000, 3 << 19, 3_000_000_000]);
+        for text in ["0", "-1", "", "MB", "5 apples", "1e99", "inf"] {
+            assert!(text.parse::<Rate>().is_err(), "{text}");
+        }
     }
 }

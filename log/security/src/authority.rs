@@ -13,7 +13,8 @@ use crate::{Secret, random_token};
 
 /// The common name of every node's certificate, by which nodes know each other from clients.
 pub const NODE_NAME: &str = "millstream-node";
-const CA_LIFETIME: Duration = Duration::from_hours(10 * 365 * 24);
+/// How long a CA lasts.
+pub const CA_LIFETIME: Duration = Duration::from_hours(10 * 365 * 24);
 /// Certificates begin this long ago, for machines whose clocks are behind.
 const CLOCK_SLACK: Duration = Duration::from_hours(1);
 
@@ -65,7 +66,17 @@ impl Authority {
         hosts: &[String],
         validity: Range<SystemTime>,
     ) -> Result<Secret, Error> {
-        let mut parameters = parameters(NODE_NAME, hosts, validity)?;
+        self.issue_for_server(NODE_NAME, hosts, validity)
+    }
+
+    /// The same for a server that is not to pass for a node.
+    pub fn issue_for_server(
+        &self,
+        name: &str,
+        hosts: &[String],
+        validity: Range<SystemTime>,
+    ) -> Result<Secret, Error> {
+        let mut parameters = parameters(name, hosts, validity)?;
         parameters.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         self.issue(parameters)
     }

@@ -1,17 +1,16 @@
 //! `millstream cluster drain`
 
-use millstream_client::{Client, ConfigChange, ConfigResource, ErrorKind, TopicDescription};
+use millstream_client::{Client, ConfigChange, ConfigResource, ErrorKind};
+use millstream_placement::{PLACEMENT, Plan, Survey};
 use millstream_protocol::NodeId;
 
 use super::elect::restore_preferred_leaders;
 use super::moves::Mover;
-use super::parse_node;
-use super::rebalance::plan;
-use super::survey::{PLACEMENT, Survey};
+use super::rebalance::explain;
 use super::throttle::{self, Throttle};
+use super::{check_node, parse_node};
 use crate::failure::{Failure, Outcome};
 use crate::output::{counted, note};
-use crate::placement::{Goal, NodeState, Plan};
 use crate::signals::Interrupt;
 
 /// Move every replica off a node, running or not, and have nothing new placed there
@@ -34,7 +33,7 @@ impl Drain {
     pub(super) async fn run(self, client: &Client, interrupt: &Interrupt) -> Outcome {
         Mover::run(client, (self.throttle, self.dry_run), interrupt, async |mover| {
             let survey = Survey::take(client).await?;
-            survey.check_node(self.node)?;
+            check_node(&survey, self.node)?;
             if self.undo { self.undo(mover).await } else { self.drain(mover, survey).await }
         })
         .await
@@ -80,19 +79,12 @@ impl Drain {
 
     fn plan(&self, survey: &mut Survey) -> Outcome<Plan> {
         survey.draining.insert(self.node);
-        let staying =
-            survey.nodes(|_| true).iter().filter(|it| it.state != NodeState::Draining).count();
-        // Internal topics gain replicas as a cluster grows, so they give them up as it shrinks.
-        let wanted_replicas = |topic: &TopicDescription, present: usize| match topic.is_internal {
-            true => present.min(staying.max(1)),
-            false => present,
-        };
-        plan(survey, |_| true, wanted_replicas, Goal::FewestCopies).map_err(|failure| match failure
-        {
-            Failure::Failed(why) => {
-                Failure::Failed(format!("cannot drain node {}: {why}", self.node))
-            }
-            other => other,
+        survey.plan_drain().map_err(|obstacle| {
+            Failure::Failed(format!(
+                "cannot drain node {}: {}",
+                self.node,
+                explain(&obstacle, survey)
+            ))
         })
     }
 

@@ -6,12 +6,13 @@ use std::time::Duration;
 use futures::future::join_all;
 use indicatif::HumanBytes;
 use millstream_client::{Client, Election, OffsetSpec, PartitionDescription};
+use millstream_placement::partitions;
 use millstream_protocol::{NodeId, TopicPartition};
 use tokio::time::timeout;
 
 use super::consent::confirm_loss;
 use super::moves::Sizes;
-use super::survey::{await_partitions, partitions};
+use super::waiting::await_partitions;
 use crate::failure::{Failure, Outcome};
 use crate::output::{Table, counted, joined, note, print};
 

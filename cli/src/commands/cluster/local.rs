@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tracing::level_filters::LevelFilter;
 
-use super::survey::POLL_INTERVAL;
+use super::waiting::POLL_INTERVAL;
 use crate::failure::{Failure, Outcome};
 use crate::output::{counted, joined, note, print};
 use crate::signals::Interrupt;

@@ -1,10 +1,10 @@
 //! `millstream cluster voters` and `millstream cluster remove`
 
 use millstream_client::Client;
+use millstream_placement::Survey;
 use millstream_protocol::NodeId;
 
-use super::parse_node;
-use super::survey::Survey;
+use super::{check_node, parse_node};
 use crate::failure::{Failure, Outcome};
 use crate::output::{counted, joined, note};
 
@@ -53,7 +53,7 @@ impl Remove {
     pub(super) async fn run(self, client: &Client) -> Outcome {
         let node = self.node;
         let survey = Survey::take(client).await?;
-        survey.check_node(node)?;
+        check_node(&survey, node)?;
         // Kafka would go ahead regardless.
         let mut obstacles = Vec::new();
         let moving = client.list_reassignments().await?;

@@ -10,17 +10,19 @@ mod rebalance;
 mod recover;
 mod report;
 pub(crate) mod status;
-mod survey;
 mod throttle;
+mod waiting;
 
 use millstream_client::Client;
 use millstream_log::{Log, host};
+use millstream_placement::Survey;
 use millstream_protocol::NodeId;
 
 pub(super) use self::rebalance::set_replica_count;
 pub(super) use self::throttle::Throttle;
 use crate::connection::{Connection, IfMissing};
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
+use crate::output::joined;
 use crate::signals::{Interrupt, unless_interrupted};
 
 /// Show a cluster's health, move its replicas and change its nodes, or start one to try out
@@ -95,4 +97,12 @@ impl Online {
 fn parse_node(text: &str) -> Result<NodeId, &'static str> {
     let id = text.parse::<i32>().ok().and_then(|id| u32::try_from(id).ok());
     id.map(NodeId).ok_or("expected a node's id, as `cluster status` shows it")
+}
+
+fn check_node(survey: &Survey, node: NodeId) -> Outcome {
+    let known = survey.node_ids();
+    if known.contains(&node) {
+        return Ok(());
+    }
+    Err(Failure::Failed(format!("there is no node {node}; the nodes are {}", joined(known))))
 }

@@ -7,14 +7,15 @@ use std::time::Duration;
 use futures::future::join_all;
 use indicatif::HumanBytes;
 use millstream_client::{Client, Reassignment};
+use millstream_placement::throttle::Copying;
+use millstream_placement::{Plan, Survey};
 use millstream_protocol::{NodeId, TopicPartition};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::survey::{POLL_INTERVAL, Survey, await_partitions, partitions};
-use super::throttle::{self, Copying, Throttle};
+use super::throttle::{self, Throttle};
+use super::waiting::{POLL_INTERVAL, await_partitions};
 use crate::failure::{Failure, Outcome};
 use crate::output::{Progress, Table, counted, joined, note, print};
-use crate::placement::Plan;
 use crate::signals::Interrupt;
 
 /// Sizes are only for show, so they are not waited for long or asked for often.
@@ -66,18 +67,12 @@ impl<'a> Mover<'a> {
             })
             .await?;
         }
-        Survey::take(self.client).await
+        Ok(Survey::take(self.client).await?)
     }
 
     /// Prints the plan on a dry run. Otherwise returns once the cluster is as it says.
     pub(super) async fn carry_out(&self, survey: &Survey, plan: &Plan) -> Outcome {
-        let mut moves = BTreeMap::new();
-        for (name, partition) in partitions(&survey.topics) {
-            let Some(replicas) = plan.get(&name) else { continue };
-            let from = partition.replicas.clone();
-            let to = replicas.iter().copied().filter(|node| !from.contains(node)).collect();
-            moves.insert(name, Copying { from, to });
-        }
+        let moves = Copying::of(plan, survey);
         let sizes = Sizes::of(self.client, &moves).await;
         let copies = moves.values().map(|copying| copying.to.len() as u64).sum();
         let summary = format!(

@@ -1,14 +1,13 @@
 //! `millstream cluster rebalance`, and `topic alter --replicas`.
 
 use millstream_client::{Client, TopicDescription};
+use millstream_placement::{Goal, Obstacle, Survey};
 
 use super::elect::restore_preferred_leaders;
 use super::moves::Mover;
-use super::survey::{Survey, partitions};
 use super::throttle::{self, Throttle};
 use crate::failure::{Failure, Outcome};
 use crate::output::{counted, joined, note};
-use crate::placement::{self, Goal, Node, NodeState, Obstacle, Partition, Plan};
 use crate::signals::Interrupt;
 
 /// Even out replicas and leaders across nodes and racks, copying as few replicas as possible
@@ -66,7 +65,8 @@ impl Rebalance {
             Some(count) if !topic.is_internal || !self.topic.is_empty() => count.into(),
             _ => present,
         };
-        let plan = plan(&survey, |topic| self.covers(&topic.name), wanted_replicas, goal)?;
+        let plan = survey.plan(|topic| self.covers(&topic.name), wanted_replicas, goal);
+        let plan = plan.map_err(|obstacle| Failure::Failed(explain(&obstacle, &survey)))?;
         mover.carry_out(&survey, &plan).await?;
         if !self.dry_run {
             restore_preferred_leaders(mover.client, |name| self.covers(&name.topic)).await?;
@@ -93,36 +93,16 @@ pub(crate) async fn set_replica_count(
     .await
 }
 
-/// Plans the topics that `is_planned` picks. `wanted_replicas` gets a partition's present count.
-pub(super) fn plan(
-    survey: &Survey,
-    is_planned: impl Fn(&TopicDescription) -> bool,
-    wanted_replicas: impl Fn(&TopicDescription, usize) -> usize,
-    goal: Goal,
-) -> Outcome<Plan> {
-    let mut planned = Vec::new();
-    for topic in survey.topics.iter().filter(|topic| is_planned(topic)) {
-        planned.extend(partitions([topic]).map(|(name, partition)| Partition {
-            name,
-            replicas: partition.replicas.clone(),
-            in_sync: partition.in_sync_replicas.clone(),
-            is_offline: partition.leader.is_none(),
-            wanted_replicas: wanted_replicas(topic, partition.replicas.len()),
-        }));
-    }
-    let nodes = survey.nodes(is_planned);
-    placement::plan(&nodes, &planned, goal).map_err(|obstacle| explain(&obstacle, &nodes))
-}
-
-fn explain(obstacle: &Obstacle, nodes: &[Node]) -> Failure {
-    Failure::Failed(match obstacle {
+pub(super) fn explain(obstacle: &Obstacle, survey: &Survey) -> String {
+    match obstacle {
         Obstacle::Offline(_) => {
             format!("{obstacle}; start a node that holds it, or see `cluster elect --unclean`")
         }
         Obstacle::TooFewNodes { partition, available, .. } => {
             let mut message = obstacle.to_string();
-            for (state, word) in [(NodeState::Down, "down"), (NodeState::Draining, "draining")] {
-                let ids = joined(nodes.iter().filter(|it| it.state == state).map(|it| it.id));
+            for (ids, word) in
+                [(joined(survey.down()), "down"), (joined(&survey.draining), "draining")]
+            {
                 if !ids.is_empty() {
                     message += &format!(" ({word}: {ids})");
                 }
@@ -135,5 +115,5 @@ fn explain(obstacle: &Obstacle, nodes: &[Node]) -> Failure {
                 ),
             }
         }
-    })
+    }
 }

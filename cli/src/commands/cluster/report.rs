@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use millstream_client::{ClusterDescription, QuorumDescription, Reassignment, TopicDescription};
+use millstream_placement::partitions;
 use millstream_protocol::{NodeId, TopicPartition};
 use serde::Serialize;
 
-use super::survey::partitions;
 use crate::output::{Table, counted, joined, printable};
 
 /// Of each list of partitions. JSON has them all.

@@ -8,11 +8,12 @@ use futures::{StreamExt, stream};
 use millstream_client::{
     Client, ConfigResource, QuorumDescription, Reassignment, TopicDescription,
 };
+use millstream_placement::{broker_configs, is_draining};
 use millstream_protocol::TopicPartition;
 use tokio::time::{sleep, timeout};
 
 use super::report::{Findings, Report};
-use super::survey::{POLL_INTERVAL, broker_configs, is_draining};
+use super::waiting::POLL_INTERVAL;
 use crate::connection::parse_duration;
 use crate::failure::{Failure, Outcome};
 use crate::output::Format;

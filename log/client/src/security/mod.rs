@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use login::Login;
-use millstream_security::{Pem, Tls, TlsFiles};
+use millstream_security::{Pem, Secret, Tls, TlsFiles};
 pub use variables::SECURITY_VARIABLES;
 
 use crate::{Error, Result};
@@ -57,6 +57,12 @@ impl Security {
     /// Speaks TLS, and trusts only the CAs in this file.
     pub fn ca(mut self, path: impl Into<PathBuf>) -> Self {
         self.tls.get_or_insert_default().ca = Some(Pem::File(path.into()));
+        self
+    }
+
+    /// The same, with the certificates themselves.
+    pub fn ca_pem(mut self, pem: impl Into<String>) -> Self {
+        self.tls.get_or_insert_default().ca = Some(Pem::Text("the CA", Secret::new(pem)));
         self
     }
 

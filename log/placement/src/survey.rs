@@ -1,35 +1,33 @@
 //! A look at a cluster's nodes and partitions, from which to plan a change.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use futures::future::try_join_all;
 use millstream_client::{
     BrokerDescription, Client, ConfigEntry, ConfigResource, ConfigSource, PartitionDescription,
-    TopicDescription,
+    Result, TopicDescription,
 };
 use millstream_protocol::{NodeId, TopicPartition};
-use tokio::time::{Instant, sleep};
 
-use crate::failure::{Failure, Outcome};
-use crate::output::joined;
-use crate::placement::{Node, NodeState};
+use crate::plan::{Goal, Node, NodeState, Obstacle, Partition, Plan, plan};
 
 /// The broker config that is `false` on a node that is to get no more replicas.
-pub(super) const PLACEMENT: &str = "placement.enable";
-pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// How long a broker's metadata may take to show what the controller has done.
-const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(10);
+pub const PLACEMENT: &str = "placement.enable";
 
-pub(super) struct Survey {
-    pub(super) brokers: Vec<BrokerDescription>,
-    pub(super) draining: BTreeSet<NodeId>,
-    pub(super) topics: Vec<TopicDescription>,
+/// A cluster at one moment.
+#[derive(Debug)]
+pub struct Survey {
+    /// The registered nodes.
+    pub brokers: Vec<BrokerDescription>,
+    /// Those that are to hold nothing.
+    pub draining: BTreeSet<NodeId>,
+    /// With the internal ones.
+    pub topics: Vec<TopicDescription>,
 }
 
 impl Survey {
     /// Partitions that are moving appear where they are going.
-    pub(super) async fn take(client: &Client) -> Outcome<Self> {
+    pub async fn take(client: &Client) -> Result<Self> {
         // First, because it waits for a controller, without which the rest may be out of date.
         let moving = client.list_reassignments().await?;
         let brokers = client.describe_cluster().await?.brokers;
@@ -51,25 +49,53 @@ impl Survey {
     }
 
     /// The registered nodes, and any other that a partition still names.
-    pub(super) fn node_ids(&self) -> BTreeSet<NodeId> {
+    pub fn node_ids(&self) -> BTreeSet<NodeId> {
         let holders = partitions(&self.topics).flat_map(|(_, it)| it.replicas.iter().copied());
         self.brokers.iter().map(|broker| broker.id).chain(holders).collect()
     }
 
-    pub(super) fn check_node(&self, node: NodeId) -> Outcome {
-        let known = self.node_ids();
-        if known.contains(&node) {
-            return Ok(());
-        }
-        Err(Failure::Failed(format!("there is no node {node}; the nodes are {}", joined(known))))
-    }
-
-    pub(super) fn replicas_on(&self, node: NodeId) -> usize {
+    /// How many replicas the node holds.
+    pub fn replicas_on(&self, node: NodeId) -> usize {
         partitions(&self.topics).filter(|(_, it)| it.replicas.contains(&node)).count()
     }
 
-    /// The nodes, for a plan of the topics that `is_planned` picks.
-    pub(super) fn nodes(&self, is_planned: impl Fn(&TopicDescription) -> bool) -> Vec<Node> {
+    /// The nodes that are neither running nor draining.
+    pub fn down(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes(|_| true).into_iter().filter(|it| it.state == NodeState::Down).map(|it| it.id)
+    }
+
+    /// Plans the topics that `is_planned` picks. `wanted_replicas` gets a partition's present count.
+    pub fn plan(
+        &self,
+        is_planned: impl Fn(&TopicDescription) -> bool,
+        wanted_replicas: impl Fn(&TopicDescription, usize) -> usize,
+        goal: Goal,
+    ) -> Result<Plan, Obstacle> {
+        let mut planned = Vec::new();
+        for topic in self.topics.iter().filter(|topic| is_planned(topic)) {
+            planned.extend(partitions([topic]).map(|(name, partition)| Partition {
+                name,
+                replicas: partition.replicas.clone(),
+                in_sync: partition.in_sync_replicas.clone(),
+                is_offline: partition.leader.is_none(),
+                wanted_replicas: wanted_replicas(topic, partition.replicas.len()),
+            }));
+        }
+        plan(&self.nodes(is_planned), &planned, goal)
+    }
+
+    /// The moves that empty the draining nodes.
+    pub fn plan_drain(&self) -> Result<Plan, Obstacle> {
+        let staying = self.node_ids().difference(&self.draining).count();
+        // Internal topics gain replicas as a cluster grows, so they give them up as it shrinks.
+        let wanted_replicas = |topic: &TopicDescription, present: usize| match topic.is_internal {
+            true => present.min(staying.max(1)),
+            false => present,
+        };
+        self.plan(|_| true, wanted_replicas, Goal::FewestCopies)
+    }
+
+    fn nodes(&self, is_planned: impl Fn(&TopicDescription) -> bool) -> Vec<Node> {
         let mut other_replicas = BTreeMap::<NodeId, usize>::new();
         for (_, partition) in partitions(self.topics.iter().filter(|topic| !is_planned(topic))) {
             partition.replicas.iter().for_each(|id| *other_replicas.entry(*id).or_default() += 1);
@@ -88,17 +114,18 @@ impl Survey {
     }
 }
 
-pub(super) fn partitions<'a>(
+/// Each partition of `topics`, with its name.
+pub fn partitions<'a>(
     topics: impl IntoIterator<Item = &'a TopicDescription>,
 ) -> impl Iterator<Item = (TopicPartition, &'a PartitionDescription)> {
     topics.into_iter().flat_map(|topic| topic.topic_partitions().zip(&topic.partitions))
 }
 
 /// The configs that were set on one broker at run time. Kafka tells none of a broker that is down.
-pub(super) async fn broker_configs(
+pub async fn broker_configs(
     client: &Client,
     broker: &BrokerDescription,
-) -> Outcome<Vec<ConfigEntry>> {
+) -> Result<Vec<ConfigEntry>> {
     let mut configs = match client.describe_configs(&ConfigResource::Broker(broker.id)).await {
         Err(_) if broker.is_fenced => Vec::new(),
         configs => configs?,
@@ -107,24 +134,8 @@ pub(super) async fn broker_configs(
     Ok(configs)
 }
 
-pub(super) fn is_draining(configs: &[ConfigEntry]) -> bool {
+/// Whether a node with these [`broker_configs`] is to hold nothing.
+pub fn is_draining(configs: &[ConfigEntry]) -> bool {
     // Kafka stores a config that it does not know, and withholds the value.
     configs.iter().any(|config| config.name == PLACEMENT && config.value.as_deref() != Some("true"))
-}
-
-/// Waits a while for every partition to be as `expected`, and gives those that are not.
-pub(super) async fn await_partitions(
-    client: &Client,
-    expected: impl Fn(&TopicPartition, &PartitionDescription) -> bool,
-) -> Outcome<Vec<TopicPartition>> {
-    let deadline = Instant::now() + PROPAGATION_TIMEOUT;
-    loop {
-        let topics = client.list_topics().await?;
-        let others = partitions(&topics).filter(|(name, partition)| !expected(name, partition));
-        let others: Vec<_> = others.map(|(name, _)| name).collect();
-        if others.is_empty() || Instant::now() >= deadline {
-            return Ok(others);
-        }
-        sleep(POLL_INTERVAL).await;
-    }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use millstream_protocol::PartitionId;
+use millstream_protocol::{NodeId, PartitionId, TopicPartition};
 
-use super::*;
+use crate::plan::*;
 
 /// `MILLSTREAM_SEEDS` asks for a longer search.
 fn for_each_seed(test: impl Fn(&mut Rng, Goal)) {

@@ -1,16 +1,11 @@
 //! Deciding which nodes should hold and lead each partition. No I/O.
 
-mod balance;
-#[cfg(test)]
-mod tests;
-
 use std::collections::BTreeMap;
 use std::fmt;
 
 use millstream_protocol::{NodeId, TopicPartition};
 
-use self::balance::{Bin, Item, balance};
-use crate::output::counted;
+use crate::balance::{Bin, Item, balance};
 
 pub(crate) struct Node {
     pub(crate) id: NodeId,
@@ -39,8 +34,9 @@ pub(crate) struct Partition {
     pub(crate) wanted_replicas: usize,
 }
 
+/// What a plan is to achieve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Goal {
+pub enum Goal {
     /// Spreads each partition over the racks, and then evens out the nodes, with the fewest
     /// copies that achieve both.
     Even,
@@ -49,10 +45,12 @@ pub(crate) enum Goal {
 }
 
 /// The new replicas of each partition that changes.
-pub(crate) type Plan = BTreeMap<TopicPartition, Vec<NodeId>>;
+pub type Plan = BTreeMap<TopicPartition, Vec<NodeId>>;
 
+/// Why there is no plan.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Obstacle {
+#[allow(missing_docs, reason = "the text of each describes it")]
+pub enum Obstacle {
     TooFewNodes { partition: TopicPartition, wanted: usize, available: usize },
     Offline(TopicPartition),
 }
@@ -61,9 +59,12 @@ impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::TooFewNodes { partition: TopicPartition { topic, .. }, wanted, available } => {
-                let [wanted, available] = [*wanted, *available].map(|count| count as u64);
-                let (replicas, nodes) = (counted(wanted, "replica"), counted(available, "node"));
-                write!(f, "topic {topic} needs {replicas}, and only {nodes} can hold one")
+                let replicas = if *wanted == 1 { "replica" } else { "replicas" };
+                let nodes = if *available == 1 { "node" } else { "nodes" };
+                write!(
+                    f,
+                    "topic {topic} needs {wanted} {replicas}, and only {available} {nodes} can hold one"
+                )
             }
             Self::Offline(partition) => write!(f, "{partition} is offline, so it cannot be copied"),
         }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Add, Sub};
 
-use super::Goal;
+use crate::Goal;
 
 /// How many equally cheap swaps are compared for what they do to their groups.
 const MAX_COMPARED_SWAPS: usize = 64;
