@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use millstream_cluster::{Refusal, RunId};
+use millstream_cluster::{Refusal, RunId, is_internal_topic};
 use millstream_protocol::ErrorCode;
 use millstream_storage::Disk;
 use tokio::sync::{Notify, Semaphore, watch};
 use uuid::Uuid;
 
 use crate::agenda::Agenda;
+use crate::compactor::Compactor;
 use crate::fenced_disk::FencedDisk;
 use crate::metrics::Counters;
 use crate::partition::SyncQueue;
@@ -43,6 +44,8 @@ pub(crate) struct Host {
     is_cut_off: watch::Sender<bool>,
     io_threads: Arc<Semaphore>,
     large_expansions: Semaphore,
+    /// For users' topics, and for the internal ones, which must not wait for those.
+    compactors: [Compactor; 2],
 }
 
 impl Host {
@@ -65,6 +68,7 @@ impl Host {
             is_cut_off: watch::Sender::default(),
             io_threads: Arc::new(Semaphore::new(threads)),
             large_expansions: Semaphore::new(MAX_LARGE_EXPANSIONS),
+            compactors: Default::default(),
         }
     }
 
@@ -132,6 +136,18 @@ impl Host {
     ) -> R {
         let _permit = self.large_expansions.acquire().await;
         self.blocking(work).await
+    }
+
+    /// Runs a pass of compaction of `topic`, from a thread that may block.
+    pub(crate) fn compacting<R: Send + 'static>(
+        &self,
+        topic: &str,
+        pass: impl FnOnce() -> R + Send + 'static,
+    ) -> R {
+        match self.config.is_simulated {
+            true => pass(),
+            false => self.compactors[usize::from(is_internal_topic(topic))].run(pass),
+        }
     }
 
     /// Runs `work` on one of a bounded number of threads that may block.

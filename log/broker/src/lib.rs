@@ -31,6 +31,7 @@ mod api;
 mod broker;
 mod catalog;
 mod clock;
+mod compactor;
 mod config;
 mod connection;
 mod control;

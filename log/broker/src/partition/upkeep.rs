@@ -44,7 +44,10 @@ impl Partition {
         })
     }
 
-    fn tidy_blocking(&self, keep_going: impl Fn() -> bool) -> Result<bool, Refusal> {
+    fn tidy_blocking(
+        &self,
+        keep_going: impl Fn() -> bool + Clone + Send + 'static,
+    ) -> Result<bool, Refusal> {
         self.open_blocking()?;
         let _compacting = self.compacting.lock();
         let bounds = self.maintain()?;
@@ -55,7 +58,8 @@ impl Partition {
                 Ok((plan, open.log.compacted_until(), open.syncing.subscribe()))
             })?;
             let Some(plan) = plan else { return Ok(true) };
-            let outcome = plan.run(&keep_going);
+            let goes_on = keep_going.clone();
+            let outcome = self.host.compacting(&self.name.topic, || plan.run(goes_on));
             let ending = self.with_log_at_length(|open| {
                 if same_opening.has_changed().is_err() {
                     return Ok(Some(true));
