@@ -62,16 +62,16 @@ pub use millstream_client::{
     ConfigChange, ConfigEntry, ConfigResource, ConfigSource, Delivery, Election, Error, ErrorKind,
     Fetched, FetchedRecord, FetchedRecords, Fetcher, FetcherConfig, GroupConfig, GroupDescription,
     GroupEvent, GroupHandle, GroupListing, GroupMember, GroupOffsets, Handover, Login,
-    MemberDescription, Membership, MembershipGuard, NewTopic, OffsetSpec, PartitionDescription,
+    MemberDescription, Membership, MembershipGuard, NewTopic, OffsetSpec, PartitionMetadata,
     PartitionReader, Producer, ProducerConfig, ProducerDescription, ProducerRecord,
-    QuorumDescription, QuorumMember, Reassignment, Security, TopicDescription,
-    TransactionDescription, TransactionListing, UserDescription, partition_for_key,
+    QuorumDescription, QuorumMember, Reassignment, Security, TopicMetadata, TransactionDescription,
+    TransactionListing, UserDescription, partition_for_key,
 };
 pub use millstream_protocol::access::{
     Acl, AclOperation, AclResource, Permission, Quota, QuotaName, QuotaScope, ResourceKind,
     ScramMechanism,
 };
-pub use millstream_protocol::batch::{Compression, Header, UnknownCompression};
+pub use millstream_protocol::batch::{Compression, HeaderRef, UnknownCompression};
 pub use millstream_protocol::{
     ErrorCode, Generation, IsolationLevel, LeaderEpoch, NodeId, Offset, PartitionId, ProducerEpoch,
     ProducerId, TopicPartition,

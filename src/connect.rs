@@ -26,11 +26,11 @@
 //! }
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Error> {
-//! let worker = Worker::new(&Log::in_memory().await?, Registry::new().source::<Counter>());
+//! let worker = Worker::new(&Log::in_memory().await?, ConnectorTypes::new().source::<Counter>());
 //! for (up_to, new_records) in [(3, 3), (5, 2)] {
 //!     let config = Config::new(Kind::Source, "counting", "counter").set("up_to", up_to);
-//!     let tasks = worker.run_to_end(&[config], std::future::pending::<()>()).await?;
-//!     assert_eq!(tasks[0].1.records, new_records);
+//!     let summary = worker.run_to_end(&[config]).await?;
+//!     assert_eq!(summary.records("counting"), new_records);
 //! }
 //! # Ok(()) }
 //! ```
@@ -38,11 +38,11 @@
 #[cfg(feature = "cli")]
 pub use millstream_cli::{built_in, main};
 pub use millstream_connect::{
-    Batching, Change, ChangeSource, Claim, Config, Connector, ConnectorStatus, Connectors,
-    DeadLetter, Guarantee, Kind, Mark, Message, Operation, OtherLog, Period, Plugin, Premature,
-    Registry, Reporter, Setting, Settings, SinkBatch, SinkConnector, SinkContext, SinkPart,
-    SinkTask, Size, SourceBatch, SourceConnector, SourceContext, State, StoredOffset, TaskStatus,
-    Worker, bad_setting, changes, conformance, follow, sink, source,
+    Batching, Change, ChangeOrigin, Claim, Config, Connector, ConnectorStatus, ConnectorType,
+    ConnectorTypes, Connectors, DeadLetter, Guarantee, Kind, Mark, Message, Operation, Period,
+    Premature, Reporter, Setting, Settings, SinkBatch, SinkConnector, SinkContext, SinkPart,
+    SinkTask, Size, SourceBatch, SourceConnector, SourceContext, State, StoredOffset, Summary,
+    TaskStatus, Worker, bad_setting, changes, conformance, sink, source, source_to_end,
 };
 #[cfg(feature = "connect-file")]
 pub use millstream_connect_file::{FileSink, FileSource};
@@ -56,3 +56,5 @@ pub use millstream_connect_mysql::{MysqlCdc, MysqlSink};
 pub use millstream_connect_object_store::{ObjectStoreSink, ObjectStoreSource};
 #[cfg(feature = "connect-postgres")]
 pub use millstream_connect_postgres::{PostgresCdc, PostgresSink};
+/// The version that [`Period`] and [`Size`] work with, for a connector that describes its settings.
+pub use schemars;

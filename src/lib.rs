@@ -17,10 +17,14 @@
 //! | none | Streams in memory | [`Source`] |
 //! | `log` (default) | Topics, embedded or in a cluster | `Log`, `Topic` |
 //! | `streams` (default) | Stateful, exactly-once apps; links RocksDB | `App` |
+//! | `schemas`, `protobuf`, `json-schema` | A schema registry, with Avro and then those codecs | `schemas` |
 //! | `connect` | Connector traits and workers | `connect` |
 //! | `connect-file` (default), `-http`, `-mirror`, `-mysql`, `-object-store`, `-postgres` | That connector | |
 //! | `cli` | The whole command with every connector, to add your own to | `connect::main` |
 //! | `testkit` | Probes and virtual time | `testkit` |
+//!
+//! What this crate documents keeps working in later releases. The crates behind it, and items that
+//! are hidden from these pages, are internal.
 
 #[cfg(feature = "log")]
 pub mod client;
@@ -40,10 +44,15 @@ pub mod schemas {
         AsJson, Avro, Compatibility, Reference, Registered, RegistryOptions, Schema, SchemaFormat,
         SchemaRegistry, SchemaVersion,
     };
+    /// The version whose messages [`Protobuf`] takes.
+    #[cfg(feature = "protobuf")]
+    pub use prost;
 }
 
+pub use bytes::Bytes;
 #[cfg(feature = "log")]
 pub use millstream_client::{Login, Security};
+pub use millstream_core::host::Chain;
 #[cfg(feature = "testkit")]
 pub use millstream_core::testkit;
 pub use millstream_core::{

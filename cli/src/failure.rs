@@ -6,7 +6,6 @@ use std::process::ExitCode;
 
 use millstream_core::ErrorKind;
 use millstream_http::Refusal;
-use millstream_log::host::from_client;
 
 use crate::output::{note, printable};
 
@@ -64,7 +63,7 @@ impl From<millstream_core::Error> for Failure {
 
 impl From<millstream_client::Error> for Failure {
     fn from(error: millstream_client::Error) -> Self {
-        Self::Log(from_client(error.clone()).kind(), error.to_string())
+        Self::Log(millstream_core::Error::from(error.clone()).kind(), error.to_string())
     }
 }
 

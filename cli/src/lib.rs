@@ -17,7 +17,7 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use clap::Parser;
-use millstream_connect::Registry;
+use millstream_connect::ConnectorTypes;
 use millstream_connect_file::{FileSink, FileSource};
 use millstream_connect_http::{HttpSink, HttpSource};
 use millstream_connect_mirror::Mirror;
@@ -49,8 +49,8 @@ struct Arguments {
 }
 
 /// The connectors of the `millstream` command.
-pub fn built_in() -> Registry {
-    Registry::new()
+pub fn built_in() -> ConnectorTypes {
+    ConnectorTypes::new()
         .source::<FileSource>()
         .sink::<FileSink>()
         .source::<HttpSource>()
@@ -65,7 +65,7 @@ pub fn built_in() -> Registry {
 }
 
 /// Runs the `millstream` command with these connectors. It starts a runtime and a logger of its own.
-pub fn main(registry: Registry) -> ExitCode {
+pub fn main(types: ConnectorTypes) -> ExitCode {
     let Arguments { command, log_level, log_format, supervised } = Arguments::parse();
     let logger = tracing_subscriber::fmt()
         .with_max_level(log_level.unwrap_or(if command.is_server() {
@@ -83,14 +83,14 @@ pub fn main(registry: Registry) -> ExitCode {
     } else {
         logger.init()
     }
-    run(command, registry, supervised).map_or_else(|it| it.report(is_json), |()| ExitCode::SUCCESS)
+    run(command, types, supervised).map_or_else(|it| it.report(is_json), |()| ExitCode::SUCCESS)
 }
 
-fn run(command: Command, registry: Registry, is_supervised: bool) -> Outcome {
+fn run(command: Command, types: ConnectorTypes, is_supervised: bool) -> Outcome {
     let runtime = tokio::runtime::Runtime::new()
         .map_err(|error| Failure::Failed(format!("cannot start threads: {error}")))?;
     let outcome =
-        runtime.block_on(async { command.run(registry, signals::interrupt(is_supervised)?).await });
+        runtime.block_on(async { command.run(types, signals::interrupt(is_supervised)?).await });
     // A thread may still be waiting for a pipe or a name server, and nothing needs its answer.
     runtime.shutdown_background();
     outcome

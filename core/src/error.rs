@@ -40,6 +40,10 @@ pub enum ErrorKind {
     Io,
     /// A login or a certificate was refused, or no ACL allows it.
     Unauthorized,
+    /// The broker is too old for this, or has it turned off.
+    Unsupported,
+    /// The broker refused for a reason that has no kind of its own.
+    Refused,
 }
 
 /// The record that an element came from.

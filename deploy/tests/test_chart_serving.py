@@ -45,13 +45,8 @@ def test_the_defaults_are_secure_and_spread_over_zones(namespace: Namespace) -> 
     read = kcat(namespace, f"{bootstrap}:9092", "-C", "-e", "-t", "numbers")
     assert sorted(read.split()) == records
     anonymous = ["env", "-u", "MILLSTREAM_USER", "-u", "MILLSTREAM_PASSWORD_FILE", "millstream"]
-
-    def is_turned_away() -> bool:
-        with pytest.raises(CommandError):
-            namespace.exec("millstream-0", *anonymous, "topic", "list", "--timeout", "1s")
-        return "without logging in" in namespace.logs("millstream-0")
-
-    wait_until("a client with no login is turned away", is_turned_away)
+    with pytest.raises(CommandError, match="if it needs a login, give a user"):
+        namespace.exec("millstream-0", *anonymous, "topic", "list", "--timeout", "5s")
     ca = namespace.secret("millstream-tls")["ca.crt"]
     assert fetch(f"https://{bootstrap}:8080/api/topics", ca=ca)[0] == 401
 

@@ -5,23 +5,12 @@ import json
 import pytest
 
 from harness.commands import CommandError
-from harness.kubelet.history import Event
+from harness.kubelet.history import most_down_at_once
 from harness.namespace import Namespace
 from harness.release import NAME, Release
 from harness.waiting import wait_until
 
 SECRETS = ["millstream-admin", "millstream-ca", "millstream-tls"]
-
-
-def most_down_at_once(events: list[Event]) -> int:
-    down, most = set(), 0
-    for event in events:
-        if event.change in ("stopping", "stopped"):
-            down.add(event.pod)
-        elif event.change == "ready":
-            down.discard(event.pod)
-        most = max(most, len(down))
-    return most
 
 
 def test_an_upgrade_and_a_reinstall_keep_records_and_secrets(namespace: Namespace) -> None:

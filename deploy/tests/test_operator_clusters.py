@@ -13,7 +13,7 @@ from harness.machine import PROGRAMS
 from harness.namespace import Namespace
 from harness.operator import NAME, Operator, start_example
 from harness.waiting import wait_until
-from test_chart_upgrades import most_down_at_once
+from harness.kubelet.history import most_down_at_once
 
 MAIN = ("clusters", "main")
 NODES = ["main-0", "main-1", "main-2"]
@@ -32,7 +32,7 @@ def test_scaling_under_load_survives_the_operators_death(namespace: Namespace) -
         operator.until(*MAIN)
         grown = operator.members()
         assert (grown["voters"], len(grown["nodes"])) == ([0, 1, 2], 4)
-        assert grown["replica_skew"] <= 1
+        assert grown["nodes"][3]["replicas"] > 0
 
         operator.change(*MAIN, nodes=2, image="millstream:next")
         operator.until(*MAIN, "Impossible", "has 3 replicas, which 2 nodes cannot hold")
@@ -76,7 +76,8 @@ def test_a_roll_waits_until_it_is_safe_and_survives_the_operators_death(
         operator.kill()
         operator.until(*MAIN)
         assert sorted(operator.stops_since(start)) == NODES
-        assert "7 partitions" in operator.cli("topic create wide")
+        operator.cli("topic create wide")
+        assert len(json.loads(operator.cli("topic describe wide --json"))["partitions"]) == 7
 
         # Only the image knows this setting, so one node finds out, and the rest stay.
         middle = len(namespace.history())

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::Parser;
-use millstream::connect::{Config, FileSource, Kind, Registry, Worker};
+use millstream::connect::{Config, ConnectorTypes, FileSource, Kind, Worker};
 use millstream::prelude::*;
 
 /// Totals wiki edits by channel and hour.
@@ -43,8 +43,8 @@ pub(crate) async fn load(log: &Log, file: Option<&Path>) -> Result<(), Error> {
                 .set("format", "text")
                 .set("max_line", "1MB")
                 .set("topic", "edits");
-            let worker = Worker::new(log, Registry::new().source::<FileSource>());
-            worker.run_to_end(&[source], std::future::pending::<()>()).await.map(drop)
+            let worker = Worker::new(log, ConnectorTypes::new().source::<FileSource>());
+            worker.run_to_end(&[source]).await.map(drop)
         }
         None if is_new => {
             let edits = log.topic("edits", Text).value_sink();

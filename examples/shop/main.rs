@@ -10,7 +10,9 @@ use std::time::Duration;
 use clap::Parser;
 use database::Database;
 use millstream::BoxError;
-use millstream::connect::{Change, Config, Kind, PostgresCdc, PostgresSink, Registry, Worker};
+use millstream::connect::{
+    Change, Config, ConnectorTypes, Kind, PostgresCdc, PostgresSink, Worker,
+};
 use millstream::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -83,9 +85,10 @@ async fn main() -> Result<(), BoxError> {
             .set("url", &database.url)
             .set("topics", "revenue"),
     ];
-    let worker = Worker::new(&log, Registry::new().source::<PostgresCdc>().sink::<PostgresSink>());
+    let worker =
+        Worker::new(&log, ConnectorTypes::new().source::<PostgresCdc>().sink::<PostgresSink>());
     // The first copy creates the topics that the app reads.
-    worker.run_to_end(&connectors[..1], std::future::pending::<()>()).await?;
+    worker.run_to_end(&connectors[..1]).await?;
 
     let (stop, app) = (tokio::sync::SetOnce::new(), app(&log));
     let trading = async {

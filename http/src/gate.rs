@@ -56,6 +56,7 @@ pub trait Doorway: Send + Sync + 'static {
     fn for_anyone(&self) -> Log;
 }
 
+#[doc(hidden)]
 impl Doorway for Log {
     fn for_password(&self, _: &Caller) -> Log {
         self.clone()
@@ -126,13 +127,7 @@ impl Gate {
         let (url, is_loopback) = (listener.url(), listener.address.ip().is_loopback());
         if listener.needs_login {
             let own = Caller { ip: listener.address.ip(), certificate: None };
-            if !doorway
-                .for_password(&own)
-                .client()
-                .takes_logins()
-                .await
-                .map_err(millstream_log::host::from_client)?
-            {
+            if !doorway.for_password(&own).client().takes_logins().await? {
                 let problem = format!(
                     "callers of {url} must log in, but the log takes no passwords; listen on loopback, or let anyone in with --allow-anonymous or `Http::allow_anonymous`"
                 );

@@ -109,6 +109,7 @@ impl Http {
     }
 }
 
+#[doc(hidden)]
 impl From<Listener> for Http {
     fn from(Listener { socket, tls, needs_login, .. }: Listener) -> Self {
         Self { loaded: tls, needs_login: Some(needs_login), ..socket.into() }

@@ -6,7 +6,6 @@ use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use millstream_core::{Error, ErrorKind};
-use millstream_log::host::from_client;
 use serde_json::{Value, json};
 
 /// What a route gives.
@@ -19,9 +18,11 @@ pub struct Refusal(pub StatusCode, pub String);
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let code = match error.kind() {
-            ErrorKind::Invalid | ErrorKind::OutOfRange | ErrorKind::LimitExceeded => {
-                StatusCode::BAD_REQUEST
-            }
+            ErrorKind::Invalid
+            | ErrorKind::Unsupported
+            | ErrorKind::Refused
+            | ErrorKind::OutOfRange
+            | ErrorKind::LimitExceeded => StatusCode::BAD_REQUEST,
             ErrorKind::Unauthorized => StatusCode::FORBIDDEN,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::AlreadyExists => StatusCode::CONFLICT,
@@ -34,7 +35,7 @@ impl From<Error> for Refusal {
 
 impl From<millstream_client::Error> for Refusal {
     fn from(error: millstream_client::Error) -> Self {
-        from_client(error).into()
+        Error::from(error).into()
     }
 }
 

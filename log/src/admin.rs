@@ -4,66 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use futures::future::BoxFuture;
-use millstream_client::{self as client, ConfigResource, ConfigSource, OffsetSpec};
+use millstream_client::{
+    self as client, ConfigChange, ConfigResource, ConfigSource, NewTopic, OffsetSpec,
+};
 use millstream_core::{Error, ErrorKind};
 use millstream_protocol::{NodeId, Offset, PartitionId, TopicPartition};
 
-use crate::client_error::from_client;
 use crate::{Cursor, Log};
 
 const AUTO_CREATE: &str = "auto.create.topics.enable";
-
-/// A topic to create. What is not set takes the log's default, and a name alone converts to one.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct NewTopic {
-    name: String,
-    request: client::NewTopic,
-}
-
-impl NewTopic {
-    /// A topic called `name`: 1 to 249 ASCII letters, digits, dots, dashes and underscores.
-    pub fn new(name: &str) -> Self {
-        Self { name: name.into(), request: client::NewTopic::new(name) }
-    }
-
-    /// How many partitions it has, which is how many tasks can read it at once.
-    pub fn partitions(self, count: u32) -> Self {
-        Self { request: self.request.partitions(count), ..self }
-    }
-
-    /// How many brokers hold each partition.
-    pub fn replicas(self, count: u16) -> Self {
-        Self { request: self.request.replicas(count), ..self }
-    }
-
-    /// Sets a config under Kafka's name for it, such as `retention.ms`.
-    pub fn config(self, name: &str, value: impl ToString) -> Self {
-        Self { request: self.request.config(name, value.to_string()), ..self }
-    }
-}
-
-impl From<&str> for NewTopic {
-    fn from(name: &str) -> Self {
-        Self::new(name)
-    }
-}
-
-/// A change to one of a topic's configs.
-#[derive(Clone, Debug)]
-pub struct ConfigChange(client::ConfigChange);
-
-impl ConfigChange {
-    /// Gives the config `name` a value.
-    pub fn set(name: &str, value: impl ToString) -> Self {
-        Self(client::ConfigChange::set(name, value.to_string()))
-    }
-
-    /// Returns the config `name` to the log's default.
-    pub fn reset(name: &str) -> Self {
-        Self(client::ConfigChange::reset(name))
-    }
-}
 
 /// A topic as it was when it was described.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,7 +46,7 @@ pub struct PartitionDescription {
 impl Log {
     /// Creates a topic, or fails with `AlreadyExists`.
     pub async fn create_topic(&self, topic: impl Into<NewTopic>) -> Result<(), Error> {
-        self.client().create_topic(topic.into().request).await.map(drop).map_err(from_client)
+        self.client().create_topic(topic).await.map(drop).map_err(Error::from)
     }
 
     /// Creates a topic unless there is one of that name, and says whether it did. An existing one
@@ -105,7 +54,7 @@ impl Log {
     pub async fn ensure_topic(&self, topic: impl Into<NewTopic>) -> Result<bool, Error> {
         let topic = topic.into();
         // Looking first needs no right to create.
-        Ok(!self.has_topic(&topic.name).await? && self.create_unless_beaten(topic).await?)
+        Ok(!self.has_topic(topic.name()).await? && self.create_unless_beaten(topic).await?)
     }
 
     /// Like [`ensure_topic`](Self::ensure_topic), for a writer. It heeds the brokers'
@@ -119,7 +68,7 @@ impl Log {
             if self.has_topic(name).await? {
                 return Ok(false);
             }
-            if let Some(broker) = self.client().brokers().await.map_err(from_client)?.first() {
+            if let Some(broker) = self.client().list_brokers().await?.first() {
                 // Someone who may not read the brokers' configs may still be allowed to create.
                 let configs =
                     self.client().describe_configs(&ConfigResource::Broker(broker.id)).await;
@@ -142,7 +91,7 @@ impl Log {
         Box::pin(async move {
             done_unless(
                 ErrorKind::NotFound,
-                self.client().describe_topic(name).await.map_err(from_client),
+                self.client().describe_topic(name).await.map_err(Error::from),
             )
         })
     }
@@ -150,11 +99,11 @@ impl Log {
     #[inline(never)]
     fn create_unless_beaten(&self, topic: NewTopic) -> BoxFuture<'_, Result<bool, Error>> {
         Box::pin(async move {
-            let request = topic.request.clone();
+            let request = topic.clone();
             let created = done_unless(ErrorKind::AlreadyExists, self.create_topic(topic).await)?;
             if !created {
                 // The winner's topic may not have reached this broker yet.
-                self.client().ensure_topic(request).await.map_err(from_client)?;
+                self.client().ensure_topic(request).await?;
             }
             Ok(created)
         })
@@ -162,14 +111,14 @@ impl Log {
 
     /// The names of the topics, in order, without those that brokers keep for themselves.
     pub async fn list_topics(&self) -> Result<Vec<String>, Error> {
-        let topics = self.client().list_topics().await.map_err(from_client)?.into_iter();
+        let topics = self.client().list_topics().await?.into_iter();
         Ok(topics.filter(|topic| !topic.is_internal).map(|topic| topic.name.to_string()).collect())
     }
 
     /// A topic's partitions, offsets and configs, or `NotFound`. A user who may not read the configs
     /// gets none, not even inherited ones.
     pub async fn describe_topic(&self, name: &str) -> Result<TopicDescription, Error> {
-        describe(self.client(), name).await.map_err(from_client)
+        describe(self.client(), name).await.map_err(Error::from)
     }
 
     /// Makes all of `changes` to a topic's configs, or none.
@@ -178,15 +127,14 @@ impl Log {
         name: &str,
         changes: impl IntoIterator<Item = ConfigChange>,
     ) -> Result<(), Error> {
-        let changes = changes.into_iter().map(|change| change.0).collect();
         let topic = ConfigResource::Topic(name.into());
-        self.client().alter_configs(&topic, changes).await.map_err(from_client)
+        self.client().alter_configs(&topic, changes).await.map_err(Error::from)
     }
 
     /// Grows a topic to `total` partitions. Records stay where they are, so a key's later records
     /// may go to another partition than its earlier ones.
-    pub async fn add_partitions(&self, name: &str, total: u32) -> Result<(), Error> {
-        self.client().add_partitions(name, total).await.map(drop).map_err(from_client)
+    pub async fn grow_topic(&self, name: &str, total: u32) -> Result<(), Error> {
+        self.client().grow_topic(name, total).await.map(drop).map_err(Error::from)
     }
 
     /// Deletes the records before `cursor`, in the partitions that it names.
@@ -211,12 +159,12 @@ impl Log {
             }
             before.insert(partition, Offset(offset));
         }
-        self.client().delete_records(before).await.map(drop).map_err(from_client)
+        self.client().delete_records(before).await.map(drop).map_err(Error::from)
     }
 
     /// Deletes a topic with all its records.
     pub async fn delete_topic(&self, name: &str) -> Result<(), Error> {
-        self.client().delete_topic(name).await.map_err(from_client)
+        self.client().delete_topic(name).await.map_err(Error::from)
     }
 }
 
@@ -266,8 +214,8 @@ mod tests {
         assert!(!log.ensure_topic(NewTopic::new("t").partitions(9)).await.unwrap());
         assert_eq!(log.create_topic("t").await.unwrap_err().kind(), ErrorKind::AlreadyExists);
 
-        log.add_partitions("t", 2).await.unwrap();
-        let changes = [ConfigChange::reset("retention.ms"), ConfigChange::set("segment.ms", 5)];
+        log.grow_topic("t", 2).await.unwrap();
+        let changes = [ConfigChange::unset("retention.ms"), ConfigChange::set("segment.ms", 5)];
         log.alter_topic("t", changes).await.unwrap();
         let topic = log.describe_topic("t").await.unwrap();
         assert_eq!(topic.partitions[1].offsets, Some(0..0));

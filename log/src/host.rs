@@ -7,7 +7,6 @@ use std::sync::Arc;
 use millstream_client::Client;
 
 use crate::Log;
-pub use crate::client_error::from_client;
 pub use crate::codec::{CodecWait, wait_or_failure};
 pub use crate::read::{
     Assignment, Decode, Lane, Progress, Reader, STALL_NOTICE, STALL_REMINDER, Status, TimeRules,

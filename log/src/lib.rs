@@ -3,7 +3,6 @@
 //! This crate is internal to Millstream: depend on `millstream` instead.
 
 mod admin;
-mod client_error;
 mod codec;
 mod cursor;
 mod directory;
@@ -17,14 +16,19 @@ mod record;
 pub mod serving;
 mod timestamp;
 mod topic;
+#[doc(hidden)]
+pub mod topics;
 mod update;
+#[doc(hidden)]
+pub mod versioned;
 mod write;
 
-pub use admin::{ConfigChange, NewTopic, PartitionDescription, TopicDescription};
+pub use admin::{PartitionDescription, TopicDescription};
 pub use codec::{BigEndian, Codec, CodecError, Json, Postcard, Raw, Text};
 pub use cursor::Cursor;
 pub use location::Location;
 pub use log::{Log, LogOptions};
+pub use millstream_client::{ConfigChange, NewTopic};
 pub use read::{ReadOptions, Start, Until};
 pub use record::{Header, Keyed, NewRecord, Record};
 pub use timestamp::Timestamp;

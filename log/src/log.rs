@@ -12,7 +12,6 @@ use millstream_core::{Error, ErrorKind};
 use millstream_storage::MemoryDisk;
 use tokio::time::timeout;
 
-use crate::client_error::from_client;
 use crate::directory::{Directory, IfMissing, LISTENER, Link, from_broker};
 use crate::host;
 use crate::location::{Location, Resolved};
@@ -128,7 +127,7 @@ impl Log {
     }
 
     pub(crate) async fn log_in_as(&self, user: &str, password: &str) -> Result<Self, Error> {
-        let client = self.client().log_in_as(user, password).await.map_err(from_client)?;
+        let client = self.client().log_in_as(user, password).await?;
         Ok(Self(Arc::new(Opened { client, home: Home::Shared(self.clone()) })))
     }
 }
@@ -177,13 +176,11 @@ impl LogOptions {
             };
             let opened = match location.resolve()? {
                 Resolved::Cluster(addresses) => {
-                    let security =
-                        self.security.map_or_else(Security::from_env, Ok).map_err(from_client)?;
-                    let client = Client::over_tcp(&addresses, config.security(security))
-                        .map_err(from_client)?;
+                    let security = self.security.map_or_else(Security::from_env, Ok)?;
+                    let client = Client::over_tcp(&addresses, config.security(security))?;
                     let answer =
-                        timeout(self.timeout.saturating_add(LAST_ATTEMPT), client.brokers());
-                    answer.await.map_err(|_| silent(&location))?.map_err(from_client)?;
+                        timeout(self.timeout.saturating_add(LAST_ATTEMPT), client.list_brokers());
+                    answer.await.map_err(|_| silent(&location))??;
                     Opened { client, home: Home::Cluster }
                 }
                 Resolved::Directory(path) => {

@@ -35,6 +35,11 @@ impl Timestamp {
         self.0
     }
 
+    /// How long after `earlier` it is, unless it is before that.
+    pub fn duration_since(self, earlier: Self) -> Option<Duration> {
+        (self >= earlier).then(|| Duration::from_millis(self.0.abs_diff(earlier.0)))
+    }
+
     fn in_calendar(self) -> Option<jiff::Timestamp> {
         jiff::Timestamp::from_millisecond(self.0).ok()
     }
@@ -48,6 +53,13 @@ pub fn millis(duration: Duration) -> i64 {
 impl From<SystemTime> for Timestamp {
     fn from(time: SystemTime) -> Self {
         Self(time.duration_since(UNIX_EPOCH).map_or_else(|early| -millis(early.duration()), millis))
+    }
+}
+
+impl From<Timestamp> for SystemTime {
+    fn from(Timestamp(millis): Timestamp) -> Self {
+        let distance = Duration::from_millis(millis.unsigned_abs());
+        if millis < 0 { UNIX_EPOCH - distance } else { UNIX_EPOCH + distance }
     }
 }
 

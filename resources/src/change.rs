@@ -41,7 +41,7 @@ fn new_topic(name: &str, topic: &DeclaredTopic) -> NewTopic {
 fn config_changes(configs: &[(String, Option<Text>, Option<Text>)]) -> Vec<ConfigChange> {
     let change = |(name, _, to): &(String, _, Option<Text>)| match to {
         Some(Text(value)) => ConfigChange::set(name, value),
-        None => ConfigChange::reset(name),
+        None => ConfigChange::unset(name),
     };
     configs.iter().map(change).collect()
 }
@@ -70,9 +70,7 @@ impl Change {
             Self::CreateTopic(name, topic) => {
                 client.create_topic(new_topic(name, topic)).await.map(drop)
             }
-            Self::AddPartitions { topic, to, .. } => {
-                client.add_partitions(topic, *to).await.map(drop)
-            }
+            Self::AddPartitions { topic, to, .. } => client.grow_topic(topic, *to).await.map(drop),
             Self::Configure(topic, configs) => {
                 client
                     .alter_configs(&ConfigResource::Topic(topic.clone()), config_changes(configs))

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use millstream_client::{Client, ConfigResource, ConfigSource, ErrorKind, TopicDescription};
+use millstream_client::{Client, ConfigResource, ConfigSource, ErrorKind, TopicMetadata};
+use millstream_protocol::topic_names::is_own_topic;
 
 use crate::{Declared, DeclaredQuota, DeclaredTopic, DeclaredUser, Error, Grant, Text};
 
@@ -11,14 +12,13 @@ const MAX_DESCRIBED_AT_ONCE: usize = 8;
 
 /// Whether brokers, apps or workers keep the topic for themselves, going by its name.
 pub fn is_managed_elsewhere(name: &str) -> bool {
-    ["_", "millstream-"].iter().any(|start| name.starts_with(start))
-        || ["-changelog", "-repartition", "-millstream-app"].iter().any(|end| name.ends_with(end))
-        || name.contains("-savepoint-")
+    // Other programs that work with Kafka begin theirs with an underscore.
+    is_own_topic(name) || name.starts_with('_')
 }
 
 impl DeclaredTopic {
     /// With the configs that are set on the topic itself.
-    pub async fn current(client: &Client, topic: &TopicDescription) -> Result<Self, Error> {
+    pub async fn current(client: &Client, topic: &TopicMetadata) -> Result<Self, Error> {
         let configs = client.describe_configs(&ConfigResource::Topic(topic.name.to_string())).await;
         let own = configs?.into_iter().filter(|it| it.source == ConfigSource::Topic);
         Ok(Self {
@@ -32,7 +32,7 @@ impl DeclaredTopic {
 
 pub(crate) async fn topics(
     client: &Client,
-    listed: impl IntoIterator<Item = TopicDescription>,
+    listed: impl IntoIterator<Item = TopicMetadata>,
 ) -> Result<BTreeMap<String, DeclaredTopic>, Error> {
     let described = stream::iter(Vec::from_iter(listed)).map(|topic| async move {
         Ok((topic.name.to_string(), DeclaredTopic::current(client, &topic).await?))

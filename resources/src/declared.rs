@@ -206,7 +206,7 @@ impl DeclaredQuota {
         let name = |it: &Option<String>| {
             it.clone().map(|it| if it == EVERY { QuotaName::Default } else { QuotaName::Named(it) })
         };
-        let scope = QuotaScope { user: name(&self.user), client_id: name(&self.client_id) };
+        let scope = QuotaScope::new(name(&self.user), name(&self.client_id));
         if scope == QuotaScope::default() {
             return Err(invalid("a quota needs a user, a client id or both"));
         }

@@ -66,7 +66,7 @@ impl Plan {
 
     /// The same, with no removals but those of this user: its login, its ACLs and its own quota.
     pub async fn for_user(client: &Client, name: &str, declared: &Declared) -> Result<Self, Error> {
-        let own = QuotaScope { user: Some(QuotaName::Named(name.into())), client_id: None };
+        let own = QuotaScope::new(Some(QuotaName::Named(name.into())), None);
         let mut plan = Self::make(client, declared).await?;
         plan.removals.retain(|removal| match removal {
             Change::DeleteUser(user) => user == name,

@@ -64,7 +64,7 @@ impl TestDriver {
         let plan = app.plan()?;
         let inputs = plan.inputs().filter(|input| !input.is_repartition).map(|input| &input.topic);
         for topic in inputs.chain(&plan.globals) {
-            log.ensure_topic(NewTopic::new(topic).partitions(1)).await?;
+            log.ensure_topic(NewTopic::new(&**topic).partitions(1)).await?;
         }
         let (clock, watermark) = (Arc::new(AtomicI64::new(0)), Arc::new(AtomicI64::new(NO_TIME)));
         let mut app = app.clone();

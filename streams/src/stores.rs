@@ -103,17 +103,25 @@ impl Stores {
     }
 
     /// The instance that has `key` in the state `name`.
-    pub async fn owner<K: Key>(&self, name: &str, key: &K) -> Result<Instance, Error> {
+    pub async fn owner<K: Key>(
+        &self,
+        name: &str,
+        key: &(impl ToOwned<Owned = K> + Sync + ?Sized),
+    ) -> Result<Instance, Error> {
         let found = self.find(name)?;
-        found.owner(found.task_of(key.clone()).await?)
+        found.owner(found.task_of(key.to_owned()).await?)
     }
 
     /// The row of `key` in an aggregate without windows, a materialized table, or the table of a
     /// `join_table` that is not `as_of`.
-    pub async fn get<K: Key, V: Stored>(&self, name: &str, key: &K) -> Result<Option<V>, Error> {
-        let found = self.find(name)?;
-        let (decode, stored_key) = (found.row_decoder::<K, V>()?, Space::Rows.key(key)?);
-        let state = found.state(found.task_of(key.clone()).await?)?;
+    pub async fn get<K: Key, V: Stored>(
+        &self,
+        name: &str,
+        key: &(impl ToOwned<Owned = K> + Sync + ?Sized),
+    ) -> Result<Option<V>, Error> {
+        let (found, key) = (self.find(name)?, key.to_owned());
+        let (decode, stored_key) = (found.row_decoder::<K, V>()?, Space::Rows.key(&key)?);
+        let state = found.state(found.task_of(key).await?)?;
         off_thread(move || state.read(&stored_key, |row| state.decoded(decode(row)))).await
     }
 
@@ -158,9 +166,9 @@ impl Stores {
     pub async fn windows<K: Key, V: Stored + Clone>(
         &self,
         name: &str,
-        key: &K,
+        key: &(impl ToOwned<Owned = K> + Sync + ?Sized),
     ) -> Result<Vec<(Windowed<K>, V)>, Error> {
-        let (found, key) = (self.find(name)?, key.clone());
+        let (found, key) = (self.find(name)?, key.to_owned());
         let layout = found.planned().layout;
         match layout {
             Layout::Windows => found.check::<(Span, K), K>(&[layout], "windows")?,
@@ -187,10 +195,10 @@ impl Stores {
     pub async fn read<K: Key, T: Send + 'static>(
         &self,
         name: &str,
-        key: &K,
+        key: &(impl ToOwned<Owned = K> + Sync + ?Sized),
         read: impl FnOnce(&KeyState<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (found, key) = (self.find(name)?, key.clone());
+        let (found, key) = (self.find(name)?, key.to_owned());
         found.check::<K, K>(&[Layout::Process], "the states of a `process`")?;
         let mut state = found.state(found.task_of(key.clone()).await?)?;
         off_thread(move || {

@@ -116,7 +116,7 @@ fn a_bad_file_or_a_check_creates_no_log() {
 #[test]
 fn the_manual_has_every_setting_as_the_code_describes_it() {
     let (registry, docs) = (built_in(), Path::new(env!("CARGO_MANIFEST_DIR")).join("docs"));
-    let own = registry.plugins().iter().map(|it| {
+    let own = registry.all().iter().map(|it| {
         let heading = if it.kind == Kind::Source {
             "### The source's settings"
         } else {

@@ -57,12 +57,13 @@ impl SinkConnector for Forgetful {
 
 #[tokio::test]
 async fn a_connector_that_repeats_records_does_not_conform() {
-    let (registry, config) = (Registry::new().source::<Forgetful>().sink::<Forgetful>(), |kind| {
-        Config::new(kind, "f", "forgetful")
-    });
-    let error = conformance::source(&registry, &config(Kind::Source), 1).await.unwrap_err();
+    let (types, config) =
+        (ConnectorTypes::new().source::<Forgetful>().sink::<Forgetful>(), |kind| {
+            Config::new(kind, "f", "forgetful")
+        });
+    let error = conformance::source(&types, &config(Kind::Source), 1).await.unwrap_err();
     assert_says(&error.to_string(), "times, not 1");
-    let error = conformance::sink(&registry, &config(Kind::Sink), 1, async || {
+    let error = conformance::sink(&types, &config(Kind::Sink), 1, async || {
         ids_of(&*WRITTEN.lock().unwrap())
     })
     .await;
@@ -71,7 +72,7 @@ async fn a_connector_that_repeats_records_does_not_conform() {
 
 #[tokio::test]
 async fn connectors_are_the_ends_of_a_pipeline_too() {
-    let (job, registry) = (Job::new(), built_in());
+    let (job, types) = (Job::new(), built_in());
     job.write("a.jsonl", numbered(0..5).join("\n"));
     let from = Config::new(Kind::Source, "s", "file")
         .set("topic", "t")
@@ -80,7 +81,7 @@ async fn connectors_are_the_ends_of_a_pipeline_too() {
         .set("path", job.path("out").display())
         .set("transform.jq", "select(.id > 2)");
     for _ in 0..2 {
-        source(&registry, &from).unwrap().run_with(sink(&registry, &to).unwrap()).await.unwrap();
+        source_to_end(&types, &from).unwrap().run_with(sink(&types, &to).unwrap()).await.unwrap();
     }
     assert_eq!(ids_of(job.lines_in("out")), [3, 3, 4, 4]);
 }

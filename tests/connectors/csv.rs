@@ -18,7 +18,7 @@ async fn records(
         .set("topic", "t")
         .set("path", job.path("a.csv").display());
     let config = settings.iter().fold(config, |config, (key, value)| config.set(key, value));
-    let values = connect::source(&built_in(), &config)
+    let values = connect::source_to_end(&built_in(), &config)
         .unwrap()
         .map(|it| String::from_utf8(it.value.unwrap().into()).unwrap());
     values.run_with(Sink::collect()).await.map_err(|error| error.to_string())

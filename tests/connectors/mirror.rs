@@ -31,7 +31,7 @@ fn an_embedded_log_forwards_to_a_central_one_with_its_configs_and_groups() {
     edge.write("lines", "a=1\nb=2\nc=3\na=\n");
     edge.cli("produce t lines --key-separator = --tombstones --header h=v");
     let config = format!(
-        "[sources.m]\ntype = 'mirror'\nto = '{address}'\ninclude = '*'\ngroups = 'g*'\nrefresh = '100ms'\ntasks = 2"
+        "[sources.m]\ntype = 'mirror'\nto = '{address}'\ninclude = '*'\ngroups = 'g*'\npoll = '100ms'\ntasks = 2"
     );
     edge.run(&config, 0);
     assert_eq!((records(&central, "t").len(), records(&central, "t")), (4, records(&edge, "t")));
@@ -162,7 +162,7 @@ fn a_stock_consumer_group_moves_from_kafka_to_its_mirror_under_load_and_misses_n
     };
     old.cli(&format!("topic create {topic} --partitions 3"));
     let config = format!(
-        "[sources.m]\ntype = 'mirror'\nfrom = '{}'\ninclude = '{topic}'\ngroups = '{topic}'\nrefresh = '500ms'",
+        "[sources.m]\ntype = 'mirror'\nfrom = '{}'\ninclude = '{topic}'\ngroups = '{topic}'\npoll = '500ms'",
         old.log
     );
     let (mut mirror, has_moved) = (new.start(&config), AtomicBool::new(false));

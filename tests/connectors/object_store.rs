@@ -31,9 +31,11 @@ impl Place {
     }
 
     async fn read(&self, folder: &str) -> Vec<String> {
-        let messages =
-            connect::source(&built_in(), &self.config(Kind::Source, folder).set("topic", "t"))
-                .unwrap();
+        let messages = connect::source_to_end(
+            &built_in(),
+            &self.config(Kind::Source, folder).set("topic", "t"),
+        )
+        .unwrap();
         messages
             .map(|it| String::from_utf8(it.value.unwrap().into()).unwrap())
             .run_with(Sink::collect())

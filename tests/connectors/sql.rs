@@ -183,7 +183,7 @@ fn check_names_what_is_missing_and_tls_works(server: &Server) {
     let config = sink(server, "k", "");
     assert_eq!(
         check(
-            format!("{config}ca_file = '{}'", server.directory.path().join("ca.pem").display()),
+            format!("{config}tls_ca = '{}'", server.directory.path().join("ca.pem").display()),
             0
         ),
         "sink k: ok\n"

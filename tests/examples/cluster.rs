@@ -92,7 +92,7 @@ impl Cluster {
 
 async fn is_in_sync(address: &str) -> Result<bool, Error> {
     let client = Client::connect(address, ClientConfig::default()).await?;
-    let (brokers, topics) = (client.brokers().await?, client.list_topics().await?);
+    let (brokers, topics) = (client.list_brokers().await?, client.list_topics().await?);
     let mut partitions = topics.iter().flat_map(|topic| &topic.partitions);
     Ok(brokers.len() == NODES && partitions.all(|it| it.in_sync_replicas.len() == NODES))
 }

@@ -190,7 +190,7 @@ impl Rig {
         self.runtime.block_on(
             self.kafka
                 .log
-                .create_topic(NewTopic::new(&format!("{name}.public.edits")).partitions(1)),
+                .create_topic(NewTopic::new(format!("{name}.public.edits")).partitions(1)),
         )?;
         self.call("PUT", &format!("connectors/{name}/config"), &config.to_string())
     }

@@ -6,9 +6,9 @@ use millstream_client::{
     Client, FetcherConfig, GroupOffsets, Membership, OffsetSpec, ProducerConfig, ProducerRecord,
 };
 use millstream_connect::{DeadLetter, Message};
-use millstream_control::topics::{self, Stretch};
 use millstream_log::Log;
-use millstream_protocol::batch::Header;
+use millstream_log::topics::{self, Stretch};
+use millstream_protocol::batch::HeaderRef;
 use millstream_protocol::{Offset, PartitionId, TopicPartition};
 use serde::Serialize;
 
@@ -46,7 +46,7 @@ enum Action {
         /// The dead-letter topic
         topic: String,
         /// Send them to this topic instead, as those of a source need
-        #[arg(long, value_name = "TOPIC")]
+        #[arg(long = "to-topic", value_name = "TOPIC")]
         to: Option<String>,
         /// Show where they would go, and send nothing
         #[arg(long)]
@@ -170,7 +170,7 @@ async fn redrive(client: &Client, topic: &str, to: Option<String>, is_dry_run: b
                 let origin = DeadLetter::take_from(&mut message).origin.filter(|_| to.is_none());
                 let Some(target) = origin.as_ref().map(|it| it.topic()).or(to.as_deref()) else {
                     let problem = format!(
-                        "the dead letter at {}:{offset} did not come from a topic; mend its input, or name a topic with --to",
+                        "the dead letter at {}:{offset} did not come from a topic; mend its input, or name a topic with --to-topic",
                         at.partition
                     );
                     (outcome, is_done) = (Err(Failure::Failed(problem)), true);
@@ -180,7 +180,7 @@ async fn redrive(client: &Client, topic: &str, to: Option<String>, is_dry_run: b
                     message
                         .headers
                         .iter()
-                        .map(|(key, value)| Header { key, value: value.as_deref() }),
+                        .map(|(name, value)| HeaderRef { name, value: value.as_deref() }),
                 );
                 let mut record = ProducerRecord::to(target).headers(&headers);
                 record = message.key.iter().fold(record, ProducerRecord::key);

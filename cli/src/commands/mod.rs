@@ -20,7 +20,7 @@ mod serve;
 pub(crate) mod topic;
 mod user;
 
-use millstream_connect::Registry;
+use millstream_connect::ConnectorTypes;
 
 use crate::failure::Outcome;
 use crate::signals::Interrupt;
@@ -59,14 +59,14 @@ impl Command {
         }
     }
 
-    pub(crate) async fn run(self, registry: Registry, interrupt: Interrupt) -> Outcome {
+    pub(crate) async fn run(self, types: ConnectorTypes, interrupt: Interrupt) -> Outcome {
         match self {
             Self::Produce(command) => command.run(interrupt).await,
             Self::Consume(command) => command.run(interrupt).await,
             Self::Topic(command) => command.run(interrupt).await,
             Self::Group(command) => command.run(interrupt).await,
             Self::App(command) => command.run(interrupt).await,
-            Self::Connect(command) => command.run(registry, interrupt).await,
+            Self::Connect(command) => command.run(types, interrupt).await,
             Self::DeadLetters(command) => command.run(interrupt).await,
             Self::Cluster(command) => command.run(interrupt).await,
             Self::Schema(command) => command.run(interrupt).await,

@@ -180,15 +180,14 @@ impl Alter {
         let name = &self.name;
         self.check_unset_keys(log).await?;
         let set = self.config.iter().map(|(key, value)| ConfigChange::set(key, value));
-        let changes: Vec<_> =
-            set.chain(self.unset.iter().map(|key| ConfigChange::reset(key))).collect();
+        let changes: Vec<_> = set.chain(self.unset.iter().map(ConfigChange::unset)).collect();
         // Configs go first, because a typo there should stop what cannot be undone.
         if !changes.is_empty() {
             log.alter_topic(name, changes).await?;
             note(format_args!("Changed the configs of topic {name}"));
         }
         if let Some(total) = self.partitions {
-            log.add_partitions(name, total).await?;
+            log.grow_topic(name, total).await?;
             note(format_args!("Topic {name} now has {}", counted(total.into(), "partition")));
         }
         Ok(())

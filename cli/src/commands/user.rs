@@ -52,6 +52,10 @@ enum Action {
         /// Likewise
         #[arg(long, value_name = "RATE")]
         consume: Option<Rate>,
+        /// Take the quota away
+        #[arg(long, conflicts_with_all = ["produce", "consume"])]
+        #[arg(required_unless_present_any = ["produce", "consume"])]
+        remove: bool,
     },
     /// List the quotas
     Quotas(Format),
@@ -87,7 +91,7 @@ impl Action {
                 note(format_args!("Deleted user {}", printable(&name)));
                 Ok(())
             }
-            Self::Quota { name: user, client_id, produce, consume } => {
+            Self::Quota { name: user, client_id, produce, consume, remove: _ } => {
                 let (scope, quota) = DeclaredQuota { user, client_id, produce, consume }.parts()?;
                 client.set_quota(&scope, quota).await?;
                 note(printable(&format!("The quota of {scope} is: {quota}")));

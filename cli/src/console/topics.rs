@@ -6,8 +6,9 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::Query;
 use axum::response::IntoResponse;
-use millstream_client::{OffsetSpec, TopicDescription};
+use millstream_client::{OffsetSpec, TopicMetadata};
 use millstream_http::{Reply, Visitor};
+use millstream_protocol::topic_names::is_own_topic;
 use millstream_protocol::{Offset, TopicPartition};
 use serde_json::json;
 use tokio::time::timeout;
@@ -31,14 +32,14 @@ pub(super) async fn list(Visitor { log, .. }: Visitor) -> Reply {
     };
     let (starts, ends) =
         timeout(OFFSETS_TIMEOUT, bounds).await.unwrap_or(Ok(Default::default()))?;
-    let describe = |topic: &TopicDescription| {
+    let describe = |topic: &TopicMetadata| {
         let sum = |all: &BTreeMap<TopicPartition, Offset>| {
             topic.topic_partitions().map(|at| Some(all.get(&at)?.0)).sum::<Option<u64>>()
         };
         let partitions = &topic.partitions;
         json!({
             "name": *topic.name,
-            "internal": topic.is_internal,
+            "internal": topic.is_internal || is_own_topic(&topic.name),
             "partitions": partitions.len(),
             "replicas": partitions.first().map(|it| it.replicas.len()),
             "start": sum(&starts),

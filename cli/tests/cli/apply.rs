@@ -76,6 +76,7 @@ fn nothing_goes_without_prune_and_an_impossible_file_touches_nothing() {
     let first = "topics: { a: { partitions: 2, configs: { retention.ms: -1 } }, b: }\nusers: { ann: { password: x } }";
     apply(first, "").succeeded();
     log.run("topic create app-totals-changelog").succeeded();
+    log.run("topic create source-millstream-positions").succeeded();
     for (topic, advice) in [
         ("a: { partitions: 1 }", "cannot go back to 1"),
         ("a: { replicas: 2 }", "topic alter a --replicas 2"),
@@ -99,7 +100,7 @@ fn nothing_goes_without_prune_and_an_impossible_file_touches_nothing() {
     let topics = log.run("topic list --json").json();
     assert_eq!(
         Vec::from_iter(topics.as_array().unwrap().iter().map(|it| &it["name"])),
-        ["a", "app-totals-changelog"]
+        ["a", "app-totals-changelog", "source-millstream-positions"]
     );
     assert_eq!(log.run("user list --json").json()[0]["name"], "ann");
 }

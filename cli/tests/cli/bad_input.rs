@@ -18,7 +18,7 @@ fn a_directory_that_is_not_a_log_is_left_untouched() {
     for (file, content, problem) in [
         ("thesis.tex", "", "is not a Millstream log"),
         ("millstream.toml", "listen = 'a:1'", "is not a Millstream log"),
-        ("millstream.toml", "format_version = 2", "format version 2"),
+        ("millstream.toml", "format_version = 2\nexpiry = 1", "format version 2"),
     ] {
         fs::write(log.path.join(file), content).unwrap();
         for command in ["produce t", "topic list", "serve --data log --listen 127.0.0.1:0"] {

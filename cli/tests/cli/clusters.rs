@@ -88,8 +88,8 @@ fn move_a_group(log: &TestLog, name: &str) {
 
 fn bench(log: &TestLog, t: &str) {
     for (command, records) in [
-        ("produce --records 300 --rate 5000 --partitions 3", 300),
-        ("produce --records 700", 700),
+        ("produce --count 300 --rate 5000 --partitions 3", 300),
+        ("produce --count 700", 700),
         ("consume", 1000),
     ] {
         let report = log.run(&format!("bench {command} --topic {t} --json")).json();

@@ -100,6 +100,28 @@ fn killing_a_broker_moves_the_matching_metrics() {
 }
 
 #[test]
+fn a_node_that_is_catching_up_is_ready_and_not_in_sync() {
+    let cluster = Secured::start(3, 3, "--auth sasl --set follower.replication.throttled.rate=1");
+    cluster.admin("cluster status --wait 80s");
+    cluster
+        .admin("topic create t --partitions 1 --config follower.replication.throttled.replicas=*");
+    let probes = || ["/readyz", "/syncz"].map(|path| cluster.consoles[&3].get(path).status);
+    eventually(|| probes() == [200, 200]);
+
+    cluster.nodes[&3].signal(Signal::STOP);
+    eventually(|| {
+        cluster.console_as(1, "admin").get("/metrics").body.contains("millstream_nodes_down 1")
+    });
+    cluster.admin("bench produce --topic t --count 200 --size 100000 --timeout 1m");
+    cluster.nodes[&3].signal(Signal::CONT);
+    eventually(|| {
+        probes() == [200, 503] && cluster.consoles[&3].get("/syncz").body.starts_with("1 of")
+    });
+    cluster.admin("topic alter t --unset follower.replication.throttled.replicas");
+    eventually(|| probes() == [200, 200]);
+}
+
+#[test]
 fn a_group_that_has_read_every_record_has_no_lag_though_a_marker_follows() {
     let log = crate::harness::TestLog::new();
     log.run("topic create t --partitions 1").succeeded();

@@ -144,10 +144,8 @@ impl SinkConnector for HttpSink {
     }
 
     fn batching(&self) -> Batching {
-        let mut batching = Batching::default();
-        batching.max_records = if self.body == BodyKind::Single { 1 } else { self.batch_records };
-        batching.linger = self.linger.0;
-        batching
+        let records = if self.body == BodyKind::Single { 1 } else { self.batch_records };
+        Batching::default().max_records(records).linger(self.linger.0)
     }
 }
 

@@ -5,8 +5,8 @@
 //! known to match, counting records translates any later one exactly.
 
 use millstream_client::{Client, FetcherConfig};
-use millstream_control::topics::Stretch;
 use millstream_core::Error;
+use millstream_log::topics::Stretch;
 use millstream_protocol::{Offset, TopicPartition};
 use serde::{Deserialize, Serialize};
 

@@ -6,15 +6,13 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use millstream_client::{
-    Fetched, Fetcher, FetcherConfig, OffsetSpec, PartitionReader, TopicDescription,
-    partition_for_key,
+    Fetched, Fetcher, FetcherConfig, OffsetSpec, PartitionReader, TopicMetadata, partition_for_key,
 };
 use millstream_connect::kit::{Template, check_topic_name, matching_topics, outage};
 use millstream_connect::{Message, SourceBatch, SourceContext, bad_setting};
-use millstream_control::topics;
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Log;
-use millstream_log::host::from_client;
+use millstream_log::topics;
 use millstream_protocol::{Offset, TopicId, TopicPartition};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -84,7 +82,7 @@ impl Copier {
         })?;
         let (source, target) = (settings.open_source().await?.unwrap_or(logs.0), logs.1);
         let id = async |log: &Log| {
-            log.client().describe_cluster().await.map(|it| it.id).map_err(from_client)
+            log.client().describe_cluster().await.map(|it| it.id).map_err(Error::from)
         };
         let source_id = id(&source).await?;
         if context
@@ -138,7 +136,7 @@ impl Copier {
                 self.phase = if is_at_end {
                     Phase::Done
                 } else {
-                    Phase::Copying { until: Instant::now() + self.settings.refresh.0 }
+                    Phase::Copying { until: Instant::now() + self.settings.poll.0 }
                 };
                 return Ok(Some(batch));
             }
@@ -175,7 +173,7 @@ impl Copier {
         fetched: millstream_client::Result<Fetched>,
     ) -> Result<SourceBatch, Error> {
         let lane = &mut self.lanes[index];
-        let fetched = fetched.map_err(from_client).map_err(|error| match error.kind() {
+        let fetched = fetched.map_err(Error::from).map_err(|error| match error.kind() {
             ErrorKind::NotFound => outage(error.to_string()),
             ErrorKind::OutOfRange => {
                 let advice = format!("to go on without those records, delete its position {} with `millstream connect offsets`", lane.name());
@@ -186,7 +184,7 @@ impl Copier {
         lane.end = fetched.high_watermark.0;
         let (at, mut messages) = (lane.reader.partition(), Vec::new());
         for record in fetched.records() {
-            let mut message = Message::from_fetched(at, record.map_err(from_client)?);
+            let mut message = Message::from_fetched(at, record?);
             (message.topic, message.origin) = (self.copies[at].0.topic.clone(), None);
             messages.push(message);
         }
@@ -253,8 +251,8 @@ impl Copier {
         Ok(())
     }
 
-    async fn follow(&mut self, topic: &TopicDescription) -> Result<(), Error> {
-        let (task, tasks) = self.context.task();
+    async fn follow(&mut self, topic: &TopicMetadata) -> Result<(), Error> {
+        let (task, tasks) = (self.context.task(), self.context.task_count());
         let first = partition_for_key(topic.name.as_bytes(), tasks).0;
         let own = Vec::from_iter(
             topic.topic_partitions().filter(|at| (first + at.partition.0) % tasks == task),

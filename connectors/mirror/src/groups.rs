@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use millstream_client::{Client, CommittedOffset, ErrorKind, GroupOffsets, OffsetSpec};
-use millstream_control::topics;
 use millstream_core::Error;
-use millstream_log::host::from_client;
+use millstream_log::topics;
 use millstream_protocol::{Offset, TopicPartition};
 use wildmatch::WildMatch;
 
@@ -37,7 +36,7 @@ impl Groups {
         if self.patterns.is_empty() {
             return Ok(());
         }
-        let mut groups = self.source.list_groups().await.map_err(from_client)?;
+        let mut groups = self.source.list_groups().await?;
         groups.retain(|group| self.patterns.iter().any(|pattern| pattern.matches(&group.name)));
         for group in groups {
             self.carry_one_over(&group.name, copies).await?;
@@ -46,11 +45,9 @@ impl Groups {
     }
 
     async fn carry_one_over(&mut self, group: &str, copies: &Copies) -> Result<(), Error> {
-        let theirs = self.source.committed_offsets(group, None).await.map_err(from_client)?;
-        let (ours, mut offsets) = (
-            self.target.committed_offsets(group, None).await.map_err(from_client)?,
-            GroupOffsets::new(),
-        );
+        let theirs = self.source.committed_offsets(group, None).await?;
+        let (ours, mut offsets) =
+            (self.target.committed_offsets(group, None).await?, GroupOffsets::new());
         for (at, CommittedOffset { offset: Offset(offset), metadata, .. }) in theirs {
             let Some((copy, anchors)) = copies.get(&at) else { continue };
             // The offsets of an app or a sink mean nothing without its state.
@@ -96,7 +93,7 @@ impl Groups {
             Err(error) if matches!(error.kind(), ErrorKind::Refused | ErrorKind::NotMember) => {
                 Ok(())
             }
-            committed => committed.map_err(from_client),
+            committed => committed.map_err(Error::from),
         }
     }
 }

@@ -43,15 +43,15 @@ pub struct Mirror {
     #[serde(default)]
     groups: Vec<String>,
     /// How often to look for new topics, partitions, configs and group offsets.
-    #[serde(default = "default_refresh")]
-    refresh: Period,
+    #[serde(default = "default_poll")]
+    poll: Period,
 }
 
 fn same_name() -> String {
     "{topic}".into()
 }
 
-fn default_refresh() -> Period {
+fn default_poll() -> Period {
     Period::seconds(2)
 }
 
@@ -90,8 +90,8 @@ impl Connector for Mirror {
             return Err(bad_setting("from", "name another log in `from` or in `to`"));
         } else if self.include.is_empty() {
             return Err(bad_setting("include", "name the topics to copy"));
-        } else if self.refresh.0 < Duration::from_millis(100) {
-            return Err(bad_setting("refresh", "it takes 100ms or more"));
+        } else if self.poll.0 < Duration::from_millis(100) {
+            return Err(bad_setting("poll", "it takes 100ms or more"));
         }
         Self::location("from", self.from.as_ref())
             .and(Self::location("to", self.to.as_ref()))

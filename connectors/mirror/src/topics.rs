@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use millstream_client::{
-    Client, ConfigChange, ConfigResource, ConfigSource, ErrorKind, NewTopic, TopicDescription,
+    Client, ConfigChange, ConfigResource, ConfigSource, ErrorKind, NewTopic, TopicMetadata,
 };
-use millstream_control::topics;
 use millstream_core::Error;
-use millstream_log::host::from_client;
+use millstream_log::topics;
 
 /// These belong to a cluster, or would have the copy refuse or change the original's timestamps.
 const LEFT_OUT: [&str; 6] = [
@@ -30,8 +29,7 @@ async fn configs(
     topic: &str,
     is_wanted: impl Fn(&str, ConfigSource) -> bool,
 ) -> Result<Configs, Error> {
-    let entries =
-        client.describe_configs(&ConfigResource::Topic(topic.into())).await.map_err(from_client)?;
+    let entries = client.describe_configs(&ConfigResource::Topic(topic.into())).await?;
     Ok(entries
         .into_iter()
         .filter(|it| is_wanted(&it.name, it.source))
@@ -42,7 +40,7 @@ async fn configs(
 /// `applied` has the configs that were last copied, so that a change made to the copy by hand
 /// stands until the original changes. Only one task of a topic has them.
 pub(crate) async fn align(
-    (source, original): (&Client, &TopicDescription),
+    (source, original): (&Client, &TopicMetadata),
     (target, name): (&Client, &str),
     applied: Option<&mut Configs>,
 ) -> Result<(), Error> {
@@ -63,13 +61,13 @@ pub(crate) async fn align(
                     essential.into_iter().fold(topic, |it, (key, value)| it.config(key, value)),
                 )
                 .await
-                .map_err(from_client)?;
+                .map_err(Error::from)?;
         }
         Some(copy) if copy.partition_count() < count => {
-            let added = target.add_partitions(name, count).await;
+            let added = target.grow_topic(name, count).await;
             // Another task may have been first.
             if topics::partitions(target, name).await?.len() < count as usize {
-                added.map_err(from_client)?;
+                added.map_err(Error::from)?;
             }
         }
         Some(_) => {}
@@ -80,15 +78,15 @@ pub(crate) async fn align(
     }
     let wanted = configs(source, &original.name, is_copied).await?;
     let changed = wanted.iter().filter(|(key, value)| applied.get(*key) != Some(value));
-    let removed = applied.keys().filter(|key| !wanted.contains_key(*key)).map(ConfigChange::reset);
+    let removed = applied.keys().filter(|key| !wanted.contains_key(*key)).map(ConfigChange::unset);
     for change in
         Vec::from_iter(changed.map(|(key, value)| ConfigChange::set(key, value)).chain(removed))
     {
         match target.alter_configs(&ConfigResource::Topic(name.into()), vec![change]).await {
-            Err(error) if error.kind() == ErrorKind::InvalidInput => {
+            Err(error) if error.kind() == ErrorKind::Invalid => {
                 tracing::warn!("a config of {name} is not copied: {error}")
             }
-            altered => altered.map_err(from_client)?,
+            altered => altered.map_err(Error::from)?,
         }
     }
     *applied = wanted;

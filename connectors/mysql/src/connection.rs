@@ -18,7 +18,7 @@ pub(crate) fn parse_url(url: &str) -> Result<Opts, Error> {
     Some(options).filter(|it| it.db_name().is_some()).ok_or_else(|| bad_setting("url", advice))
 }
 
-pub(crate) async fn connect(url: &str, ca_file: Option<&Path>) -> Result<Conn, Error> {
+pub(crate) async fn connect(url: &str, tls_ca: Option<&Path>) -> Result<Conn, Error> {
     prepare_tls();
     let given = parse_url(url)?;
     let database = quoted(given.db_name().unwrap_or_default());
@@ -30,7 +30,7 @@ pub(crate) async fn connect(url: &str, ca_file: Option<&Path>) -> Result<Conn, E
         other => failure(other),
     };
     let mut options = OptsBuilder::from_opts(given).prefer_socket(false).client_found_rows(true);
-    if let Some(path) = ca_file {
+    if let Some(path) = tls_ca {
         options =
             options.ssl_opts(SslOpts::default().with_root_certs(vec![path.to_owned().into()]));
     }
@@ -56,7 +56,7 @@ pub(crate) fn failure(error: mysql_async::Error) -> Error {
     };
     let message = format!("{:.600}", refusal.message);
     match (refusal.code, refusal.state.get(..2).unwrap_or_default()) {
-        (1216 | 1217 | 1451 | 1452, _) => Premature::error(message),
+        (1216 | 1217 | 1451 | 1452, _) => Premature::new(message).into(),
         (1242, _) => rejected("it conflicts with another row in a unique index".into()),
         // Wrong values, missing defaults, checks, and names or rows that a table cannot have.
         (1103 | 1117 | 1118 | 1166 | 1265 | 1300 | 1364 | 1366 | 3819, _)

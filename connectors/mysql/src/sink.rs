@@ -34,13 +34,13 @@ sink_settings! {
         /// Percent-encode any `@`, `/`, `#`, `?` or `%` in the password.
         url: String,
         /// The PEM certificates to check the server's by. It turns TLS on.
-        ca_file: Option<PathBuf>,
+        tls_ca: Option<PathBuf>,
     }
 }
 
 impl MysqlSink {
     async fn connect(&self, connector: &str) -> Result<Mysql, Error> {
-        let mut connection = connect(&self.url, self.ca_file.as_deref()).await?;
+        let mut connection = connect(&self.url, self.tls_ca.as_deref()).await?;
         connection.query_drop(SESSION).await.map_err(failure)?;
         let facts = connection
             .query_first("SELECT @@max_allowed_packet, VERSION()")

@@ -46,7 +46,7 @@ pub(crate) fn parse_url(url: &str) -> Result<Config, Error> {
     Ok(config)
 }
 
-pub(crate) async fn connect(url: &str, ca_file: Option<&Path>) -> Result<Connection, Error> {
+pub(crate) async fn connect(url: &str, tls_ca: Option<&Path>) -> Result<Connection, Error> {
     let mut config = parse_url(url)?;
     let database = quoted(config.get_dbname().or(config.get_user()).unwrap_or_default());
     let failure = |error: tokio_postgres::Error| match error.code() {
@@ -56,8 +56,8 @@ pub(crate) async fn connect(url: &str, ca_file: Option<&Path>) -> Result<Connect
         ),
         _ => failure(error),
     };
-    let (client, socket) = if config.get_ssl_mode() == SslMode::Require || ca_file.is_some() {
-        let tls = MakeRustlsConnect::new(tls_config(ca_file)?);
+    let (client, socket) = if config.get_ssl_mode() == SslMode::Require || tls_ca.is_some() {
+        let tls = MakeRustlsConnect::new(tls_config(tls_ca)?);
         let (client, socket) =
             config.ssl_mode(SslMode::Require).connect(tls).await.map_err(failure)?;
         (client, tokio::spawn(async { _ = socket.await }))
@@ -68,11 +68,11 @@ pub(crate) async fn connect(url: &str, ca_file: Option<&Path>) -> Result<Connect
     Ok(Connection { client, _socket: AbortOnDropHandle::new(socket) })
 }
 
-pub(crate) fn tls_config(ca_file: Option<&Path>) -> Result<ClientConfig, Error> {
-    let certificates = match ca_file {
+pub(crate) fn tls_config(tls_ca: Option<&Path>) -> Result<ClientConfig, Error> {
+    let certificates = match tls_ca {
         Some(path) => CertificateDer::pem_file_iter(path)
             .and_then(Iterator::collect)
-            .map_err(|it| bad_setting("ca_file", it))?,
+            .map_err(|it| bad_setting("tls_ca", it))?,
         None => rustls_native_certs::load_native_certs().certs,
     };
     let mut roots = RootCertStore::empty();
@@ -107,7 +107,7 @@ pub(crate) fn failure(error: tokio_postgres::Error) -> Error {
         .join(": ");
     let (message, code) = (format!("{message:.600}"), refusal.code().code());
     match (code, &code[..2]) {
-        ("23503", _) => Premature::error(message),
+        ("23503", _) => Premature::new(message).into(),
         ("54000" | "54011" | "P0001", _) | (_, "21" | "22" | "23" | "44") => {
             Error::new(ErrorKind::Failed, Rejected::new(message))
         }

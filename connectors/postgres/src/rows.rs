@@ -1,7 +1,6 @@
 //! Rows as the text that the server parses, which keeps every digit.
 
 use std::borrow::Cow;
-use std::fmt::Write as _;
 
 use millstream_connect::kit::json::{Cell, Shape};
 use millstream_connect_sql::{Class, Column, Rows, Table, Write};
@@ -27,10 +26,7 @@ fn text_of<'a>(
 }
 
 fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold("\\x".to_owned(), |mut text, byte| {
-        _ = write!(text, "{byte:02x}");
-        text
-    })
+    format!("\\x{}", hex::encode(bytes))
 }
 
 fn array_text(column: &Column, array: Cell<'_>) -> Result<String, String> {

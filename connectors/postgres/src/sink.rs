@@ -36,7 +36,7 @@ sink_settings! {
         /// the server's certificate checked. Percent-encode any `@`, `/` or `%` in the password.
         url: String,
         /// The PEM certificates to check it by, in place of the system's. It turns TLS on.
-        ca_file: Option<PathBuf>,
+        tls_ca: Option<PathBuf>,
         /// The schema of the tables. The default is the first in the user's search path.
         schema: Option<String>,
     }
@@ -44,7 +44,7 @@ sink_settings! {
 
 impl PostgresSink {
     async fn connect(&self, connector: &str) -> Result<Postgres, Error> {
-        let connection = connect(&self.url, self.ca_file.as_deref()).await?;
+        let connection = connect(&self.url, self.tls_ca.as_deref()).await?;
         connection.client.batch_execute(SESSION).await.map_err(failure)?;
         let query = "SELECT nspname::text FROM pg_namespace WHERE nspname = coalesce($1::text, current_schema())";
         let found = connection.client.query_opt(query, &[&self.schema]).await.map_err(failure)?;

@@ -9,17 +9,16 @@ use std::task::Poll;
 use std::time::Duration;
 
 use millstream_client::{FetcherConfig, NewTopic, ProducerConfig, ProducerRecord};
-use millstream_control::topics::{self, Stretch};
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Log;
-use millstream_log::host::from_client;
+use millstream_log::topics::{self, Stretch};
 use millstream_protocol::PartitionId;
 use tokio_util::sync::CancellationToken;
 
 use crate::kit::matching_topics;
-use crate::registry::Prepared;
+use crate::prepared::Prepared;
 use crate::task::Task;
-use crate::{Config, Guarantee, Message, Registry, Reporter};
+use crate::{Config, ConnectorTypes, Guarantee, Message, Reporter};
 
 /// The topic that [`sink`] fills.
 pub const TOPIC: &str = "conformance";
@@ -32,11 +31,11 @@ const PARTITIONS: u64 = 3;
 ///
 /// Its input must stay the same meanwhile, and should take several batches.
 pub async fn source(
-    registry: &Registry,
+    types: &ConnectorTypes,
     config: &Config,
     seed: u64,
 ) -> Result<Vec<Message>, Error> {
-    let connector = registry.prepare(config)?;
+    let connector = types.prepare(config)?;
     let (clean, crashed) = (Log::in_memory().await?, Log::in_memory().await?);
     run(&clean, &connector).await?;
     through_crashes(&crashed, &connector, &mut fastrand::Rng::with_seed(seed)).await?;
@@ -54,26 +53,23 @@ pub async fn source(
 ///
 /// The target must be empty at the start. `config` needs no `topics`.
 pub async fn sink(
-    registry: &Registry,
+    types: &ConnectorTypes,
     config: &Config,
     seed: u64,
     ids: impl AsyncFnOnce() -> Vec<u64>,
 ) -> Result<(), Error> {
-    let connector = registry.prepare(&config.clone().set("topics", TOPIC))?;
+    let connector = types.prepare(&config.clone().set("topics", TOPIC))?;
     let (log, mut random) = (Log::in_memory().await?, fastrand::Rng::with_seed(seed));
-    log.client()
-        .create_topic(NewTopic::new(TOPIC).partitions(PARTITIONS as u32))
-        .await
-        .map_err(from_client)?;
-    let producer = log.client().producer(ProducerConfig::default()).await.map_err(from_client)?;
+    log.client().create_topic(NewTopic::new(TOPIC).partitions(PARTITIONS as u32)).await?;
+    let producer = log.client().producer(ProducerConfig::default()).await?;
     for round in 0..ROUNDS {
         for id in round * RECORDS_PER_ROUND..(round + 1) * RECORDS_PER_ROUND {
             let (key, value) =
                 (format!(r#"{{"id":{id}}}"#), format!(r#"{{"id":{id},"text":"record {id}"}}"#));
             let record = ProducerRecord::to(TOPIC).partition(PartitionId((id % PARTITIONS) as u32));
-            producer.send(record.key(&key).value(&value)).await.map_err(from_client)?;
+            producer.send(record.key(&key).value(&value)).await?;
         }
-        producer.flush().await.map_err(from_client)?;
+        producer.flush().await?;
         through_crashes(&log, &connector, &mut random).await?;
     }
     compare(connector.guarantee, 0..ROUNDS * RECORDS_PER_ROUND, ids().await)

@@ -9,23 +9,24 @@ mod control;
 #[doc(hidden)]
 pub mod kit;
 mod monitor;
-mod registry;
+mod prepared;
 mod rest;
 mod schemas;
 mod task;
 mod transform;
+mod types;
 mod worker;
 
 pub use api::{
-    Batching, Change, ChangeSource, Claim, Connector, Guarantee, Mark, Message, Operation,
+    Batching, Change, ChangeOrigin, Claim, Connector, Guarantee, Mark, Message, Operation,
     OtherLog, Premature, Reporter, SinkBatch, SinkConnector, SinkContext, SinkPart, SinkTask,
-    SourceBatch, SourceConnector, SourceContext, bad_setting, changes, follow, sink, source,
+    SourceBatch, SourceConnector, SourceContext, bad_setting, changes, sink, source, source_to_end,
 };
 pub use config::{Config, Kind, Period, Setting, Settings, Size};
 pub use control::{ConnectorStatus, Connectors, State, StoredOffset, TaskStatus};
-pub use registry::{Plugin, Registry};
 pub use task::DeadLetter;
-pub use worker::Worker;
+pub use types::{ConnectorType, ConnectorTypes};
+pub use worker::{Summary, Worker};
 
 use millstream_core::{Error, ErrorKind};
 

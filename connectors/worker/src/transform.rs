@@ -8,11 +8,11 @@ use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::{Compiler, Ctx, Filter, Vars};
 use jaq_json::Val;
 use millstream_core::Error;
+use millstream_protocol::topic_names::is_own_topic;
 
 use crate::config::TransformSettings;
 use crate::kit::json::{self, Cell, Row};
 use crate::kit::{Template, check_topic_name, topic_part, types};
-use crate::task::is_own_topic;
 use crate::{Message, bad_setting};
 
 const MAX_OUTPUTS: usize = 10_000;

@@ -46,7 +46,7 @@ impl Fragment {
     }
 }
 
-/// A `Source` or a `Flow`.
+/// A `Source` or a `Flow`, for code that takes either. Only they implement it.
 pub trait Chain: Sized {
     /// What it emits.
     type Item: Send + 'static;
@@ -54,18 +54,22 @@ pub trait Chain: Sized {
     type With<U: Send + 'static>: Chain<Item = U>;
 
     /// The graph behind it.
+    #[doc(hidden)]
     fn fragment(&mut self) -> &mut Fragment;
 
     /// Declares that the fragment now emits `U`.
+    #[doc(hidden)]
     fn retype<U: Send + 'static>(self) -> Self::With<U>;
 
     /// Attaches a node that takes `Self::Item` and emits `U`.
+    #[doc(hidden)]
     fn then<U: Send + 'static>(mut self, node: Node) -> Self::With<U> {
         self.fragment().push(node);
         self.retype()
     }
 
     /// Presents the operator just added as a part of `operator`, which is what the user wrote.
+    #[doc(hidden)]
     fn part_of(mut self, operator: &'static str) -> Self {
         self.fragment().graph.rename_last(operator);
         self

@@ -66,9 +66,11 @@ impl<T: Send + 'static> Source<T> {
     ///
     /// ```
     /// # use millstream_core::*;
-    /// assert_eq!(testkit::collect(Source::future(async { Ok("7".parse::<u8>()?) })), [7]);
+    /// assert_eq!(testkit::collect(Source::try_from_future(async { Ok("7".parse::<u8>()?) })), [7]);
     /// ```
-    pub fn future(future: impl Future<Output = Result<T, BoxError>> + Send + 'static) -> Self {
+    pub fn try_from_future(
+        future: impl Future<Output = Result<T, BoxError>> + Send + 'static,
+    ) -> Self {
         polled_once("future", stream::once(future))
     }
 
@@ -103,12 +105,12 @@ impl<T: Send + 'static> Source<T> {
     ///
     /// ```
     /// # use millstream_core::*;
-    /// let pages = Source::unfold_async(1, |page| async move {
+    /// let pages = Source::try_unfold_async(1, |page| async move {
     ///     Ok((page <= 2).then(|| (page + 1, format!("page {page}"))))
     /// });
     /// assert_eq!(testkit::collect(pages), ["page 1", "page 2"]);
     /// ```
-    pub fn unfold_async<S: Clone + Send + Sync + 'static, Fut>(
+    pub fn try_unfold_async<S: Clone + Send + Sync + 'static, Fut>(
         initial: S,
         next: impl Fn(S) -> Fut + Send + Sync + 'static,
     ) -> Self
@@ -116,7 +118,7 @@ impl<T: Send + 'static> Source<T> {
         Fut: Future<Output = Result<Option<(S, T)>, BoxError>> + Send + 'static,
     {
         let next = Arc::new(next);
-        polled("unfold_async", move || {
+        polled("try_unfold_async", move || {
             let next = next.clone();
             Ok(stream::try_unfold(initial.clone(), move |state| {
                 let step = next(state);

@@ -40,7 +40,7 @@ operators!(
     pub fn recover(self, f: impl Fn(&Error) -> Option<T> + Send + Sync + 'static) -> Self {
         let last = move |error| {
             let element = f(&error).ok_or(error)?;
-            Ok(Source::future(std::future::ready(Ok(element))).fragment)
+            Ok(Source::try_from_future(std::future::ready(Ok(element))).fragment)
         };
         self.then(on_failure::<T>("recover", 1, last).refused_when_durable(LOSES_ELEMENTS))
     }

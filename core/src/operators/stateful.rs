@@ -90,10 +90,10 @@ operators!(
     ///
     /// ```
     /// # use millstream_core::*;
-    /// let sums = Source::from_iter(1..=2).scan_async(0, |sum, n| async move { Ok(sum + n) });
+    /// let sums = Source::from_iter(1..=2).try_scan_async(0, |sum, n| async move { Ok(sum + n) });
     /// assert_eq!(testkit::collect(sums), [0, 1, 3]);
     /// ```
-    pub fn scan_async<S: Clone + Send + Sync + 'static, Fut>(
+    pub fn try_scan_async<S: Clone + Send + Sync + 'static, Fut>(
         self,
         initial: S,
         f: impl Fn(S, T) -> Fut + Send + Sync + 'static,
@@ -102,7 +102,7 @@ operators!(
         Fut: Future<Output = Result<S, BoxError>> + Send + 'static,
     {
         let f = Arc::new(f);
-        let node = Node::new("scan_async", move |build| {
+        let node = Node::new("try_scan_async", move |build| {
             let state = Arc::new(Mutex::new(initial.clone()));
             let (f, shared) = (f.clone(), state.clone());
             let step = Calling(Arc::new(move |element: T| {
@@ -216,7 +216,7 @@ where
     }
 }
 
-/// Puts the first state before those that `scan_async` has computed.
+/// Puts the first state before those that `try_scan_async` has computed.
 struct Steps<S> {
     state: Arc<Mutex<S>>,
     has_started: bool,

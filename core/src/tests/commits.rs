@@ -145,7 +145,7 @@ async fn operators_that_could_commit_a_lost_element_are_refused_by_name() {
         ("limit", source().limit(1)),
         ("drop", source().drop(1)),
         ("scan", source().scan(0, |a, b| a + b)),
-        ("scan_async", source().scan_async(0, |_, n| async move { Ok(n) })),
+        ("try_scan_async", source().try_scan_async(0, |_, n| async move { Ok(n) })),
         ("reduce", source().reduce(u64::max)),
         ("sliding", source().sliding(2, 1).map(|_| 0)),
         ("buffer", source().buffer(1, Overflow::DropNew)),

@@ -157,7 +157,7 @@ async fn a_panic_fails_the_stream_wherever_it_happens() {
         Flow::new().map_async_unordered(2, |n| async move { boom(after_seconds(1).await) + n }),
         Flow::new().map_concat(|_| std::iter::repeat_with(|| boom(()))),
         Flow::new().fold(0, |_, n| boom(n)).supervise(Supervision::Resume),
-        Flow::new().flat_map_concat(|n| Source::future(async move { Ok(boom(n)) })),
+        Flow::new().flat_map_concat(|n| Source::try_from_future(async move { Ok(boom(n)) })),
         Flow::new().group_by(1, |&n| boom(n)).flat_map_concat(|(_, sub)| sub),
         Flow::new().retry_with_backoff(1, backoff, |n| async move { Ok(boom(n)) }),
     ];

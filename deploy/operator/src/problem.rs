@@ -50,6 +50,13 @@ impl From<kube::Error> for Problem {
             kube::Error::Api(status) if matches!(status.code, 400 | 422) => {
                 Self::impossible(&status.message)
             }
+            // A value that does not fit its field is reported as a fault of the server's.
+            kube::Error::Api(status)
+                if status.message.starts_with("failed to convert")
+                    || status.message.starts_with("failed to create typed patch") =>
+            {
+                Self::impossible(&status.message)
+            }
             kube::Error::Api(status) => Self::failed(format!("Kubernetes: {}", status.message)),
             other => Self::failed(format!("Kubernetes: {other}")),
         }
@@ -59,11 +66,11 @@ impl From<kube::Error> for Problem {
 impl From<millstream_client::Error> for Problem {
     fn from(error: millstream_client::Error) -> Self {
         match error.kind() {
-            ErrorKind::InvalidInput | ErrorKind::TooLarge => Self::impossible(error),
+            ErrorKind::Invalid | ErrorKind::LimitExceeded => Self::impossible(error),
             ErrorKind::Unauthorized => Self::failed(format!(
                 "{error}; put the cluster's admin Secret back as it was, or delete it and then restart the nodes one at a time"
             )),
-            ErrorKind::Unreachable | ErrorKind::TimedOut => Self::waiting(error),
+            ErrorKind::Unavailable | ErrorKind::TimedOut => Self::waiting(error),
             _ => Self::failed(error),
         }
     }

@@ -10,6 +10,7 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
 /// Settings of a [`Client`](crate::Client).
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct ClientConfig {
     pub(crate) client_id: Arc<str>,
     pub(crate) request_timeout: Duration,

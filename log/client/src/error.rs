@@ -14,7 +14,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum ErrorKind {
     /// No broker answers.
-    Unreachable,
+    Unavailable,
     /// The cluster answers, but did not do what was asked in time.
     TimedOut,
     /// The topic, partition, group, transaction or node does not exist, or no longer does.
@@ -22,11 +22,11 @@ pub enum ErrorKind {
     /// The topic exists already, or the node is a voter already.
     AlreadyExists,
     /// The offset is not in the partition. See [`Error::available_offsets`].
-    OffsetOutOfRange,
+    OutOfRange,
     /// A record or batch is over a size limit.
-    TooLarge,
+    LimitExceeded,
     /// An argument, a setting or the order of calls is wrong.
-    InvalidInput,
+    Invalid,
     /// The login or a certificate is refused, or no ACL allows this.
     Unauthorized,
     /// The broker is too old for this.
@@ -93,13 +93,13 @@ impl Error {
         self.0.code
     }
 
-    /// The partition's earliest and latest offsets, for [`ErrorKind::OffsetOutOfRange`] in a read.
+    /// The partition's earliest and latest offsets, for [`ErrorKind::OutOfRange`] in a read.
     pub fn available_offsets(&self) -> Option<Range<Offset>> {
         self.0.available_offsets.clone()
     }
 
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
-        Self::new(ErrorKind::InvalidInput, message)
+        Self::new(ErrorKind::Invalid, message)
     }
 
     pub(crate) fn closed(what: &str) -> Self {
@@ -116,7 +116,7 @@ impl Error {
     }
 
     pub(crate) fn out_of_range(message: impl fmt::Display, available: Range<Offset>) -> Self {
-        Self::new(ErrorKind::OffsetOutOfRange, message).edit(|details| {
+        Self::new(ErrorKind::OutOfRange, message).edit(|details| {
             details.code = Some(ErrorCode::OFFSET_OUT_OF_RANGE);
             details.available_offsets = Some(available);
         })
@@ -200,22 +200,22 @@ fn classify(code: ErrorCode) -> (ErrorKind, Option<&'static str>) {
         Code::VOTER_NOT_FOUND => (Kind::NotFound, "it is not a voter"),
         Code::DUPLICATE_VOTER => (Kind::AlreadyExists, "it is a voter already"),
         Code::TOPIC_ALREADY_EXISTS => (Kind::AlreadyExists, "it exists already"),
-        Code::OFFSET_OUT_OF_RANGE => (Kind::OffsetOutOfRange, "the offset is out of range"),
+        Code::OFFSET_OUT_OF_RANGE => (Kind::OutOfRange, "the offset is out of range"),
         Code::MESSAGE_TOO_LARGE | Code::RECORD_LIST_TOO_LARGE => {
-            (Kind::TooLarge, "the batch is larger than the topic's max.message.bytes")
+            (Kind::LimitExceeded, "the batch is larger than the topic's max.message.bytes")
         }
         Code::OFFSET_METADATA_TOO_LARGE | Code::INVALID_COMMIT_OFFSET_SIZE => {
-            (Kind::TooLarge, "the offsets' metadata is over the broker's limit")
+            (Kind::LimitExceeded, "the offsets' metadata is over the broker's limit")
         }
         Code::INVALID_TOPIC_EXCEPTION => (
-            Kind::InvalidInput,
+            Kind::Invalid,
             "a topic's name takes 1 to 249 letters, digits, dots, dashes and underscores",
         ),
         Code::INVALID_SESSION_TIMEOUT | Code::INVALID_TRANSACTION_TIMEOUT => {
-            (Kind::InvalidInput, "the timeout is outside the range that the broker allows")
+            (Kind::Invalid, "the timeout is outside the range that the broker allows")
         }
         Code::INCONSISTENT_GROUP_PROTOCOL => {
-            (Kind::InvalidInput, "its other members use another assignor")
+            (Kind::Invalid, "its other members use another assignor")
         }
         Code::INVALID_PARTITIONS
         | Code::INVALID_REPLICATION_FACTOR
@@ -224,7 +224,7 @@ fn classify(code: ErrorCode) -> (ErrorKind, Option<&'static str>) {
         | Code::INVALID_GROUP_ID
         | Code::INVALID_RECORD
         | Code::INVALID_TIMESTAMP
-        | Code::INVALID_REQUEST => return (Kind::InvalidInput, None),
+        | Code::INVALID_REQUEST => return (Kind::Invalid, None),
         Code::TOPIC_AUTHORIZATION_FAILED
         | Code::GROUP_AUTHORIZATION_FAILED
         | Code::CLUSTER_AUTHORIZATION_FAILED
@@ -236,7 +236,7 @@ fn classify(code: ErrorCode) -> (ErrorKind, Option<&'static str>) {
         | Code::ILLEGAL_SASL_STATE => (Kind::Unauthorized, "the login is refused"),
         Code::SECURITY_DISABLED => (Kind::Unsupported, "the cluster has ACLs off"),
         Code::RESOURCE_NOT_FOUND => (Kind::NotFound, "it does not exist"),
-        Code::UNACCEPTABLE_CREDENTIAL => return (Kind::InvalidInput, None),
+        Code::UNACCEPTABLE_CREDENTIAL => return (Kind::Invalid, None),
         Code::UNSUPPORTED_VERSION => return (Kind::Unsupported, None),
         Code::CORRUPT_MESSAGE => (Kind::Corrupt, "the broker found a damaged batch"),
         Code::KAFKA_STORAGE_ERROR => (Kind::Storage, "the broker's disk is full or failing"),

@@ -20,11 +20,12 @@ mod fetcher;
 mod group;
 mod producer;
 mod security;
+mod stream_error;
 mod transport;
 mod wire;
 
 pub use admin::*;
-pub use cluster::{BrokerDescription, Client, PartitionDescription, TopicDescription};
+pub use cluster::{BrokerDescription, Client, PartitionMetadata, TopicMetadata};
 pub use config::ClientConfig;
 pub use error::{Error, ErrorKind, Result};
 pub use fetcher::{

@@ -183,15 +183,13 @@ impl Access {
             |name: &str| [Some(QuotaName::Named(name.into())), Some(QuotaName::Default), None];
         let (users, clients) = (choices(user), choices(client_id));
         let mut scopes = users.iter().flat_map(|user| {
-            clients
-                .iter()
-                .map(|client| QuotaScope { user: user.clone(), client_id: client.clone() })
+            clients.iter().map(|client| QuotaScope::new(user.clone(), client.clone()))
         });
         let (scope, rate) =
             scopes.find_map(|scope| self.quotas.get(&scope).and_then(&of).map(|it| (scope, it)))?;
         let (user, client_id) =
             (scope.user.and(users[0].clone()), scope.client_id.and(clients[0].clone()));
-        Some((QuotaScope { user, client_id }, rate))
+        Some((QuotaScope::new(user, client_id), rate))
     }
 }
 
@@ -272,7 +270,7 @@ mod tests {
     #[test]
     fn the_most_specific_quota_that_has_the_rate_applies() {
         let mut access = Access::default();
-        let each_user = QuotaScope { user: Some(QuotaName::Default), client_id: None };
+        let each_user = QuotaScope::new(Some(QuotaName::Default), None);
         access.apply(AccessRecord::Quota(each_user, Quota::new(Some(1), Some(2))));
         access.apply(AccessRecord::Quota(QuotaScope::user("ann"), Quota::new(Some(3), None)));
         assert_eq!(access.rate("ann", "c", |it| it.produce), Some((QuotaScope::user("ann"), 3)));

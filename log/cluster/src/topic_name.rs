@@ -1,6 +1,6 @@
 //! Kafka's rules for topic names.
 
-use millstream_protocol::ErrorCode;
+use millstream_protocol::{ErrorCode, topic_names};
 
 use crate::Refusal;
 
@@ -11,8 +11,6 @@ pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// Where the transaction coordinator keeps transactions.
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
-const MAX_TOPIC_NAME_BYTES: usize = 249;
-
 /// Whether only the broker may write to, resize, reconfigure or delete this topic.
 pub fn is_internal_topic(name: &str) -> bool {
     name == OFFSETS_TOPIC || name == TRANSACTIONS_TOPIC
@@ -20,21 +18,8 @@ pub fn is_internal_topic(name: &str) -> bool {
 
 /// Refuses a name that Kafka would refuse. A legal name is also a safe file name.
 pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
-    let is_legal = |c: &char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
-    let problem = if name.is_empty() {
-        "a topic name cannot be empty".to_owned()
-    } else if name.len() > MAX_TOPIC_NAME_BYTES {
-        format!("a topic name has at most {MAX_TOPIC_NAME_BYTES} characters, not {}", name.len())
-    } else if name == "." || name == ".." {
-        format!("a topic cannot be named {name:?}")
-    } else if let Some(illegal) = name.chars().find(|c| !is_legal(c)) {
-        format!(
-            "topic name {name:?} contains {illegal:?}; use ASCII letters, digits, '.', '_' and '-'"
-        )
-    } else {
-        return Ok(());
-    };
-    Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, problem))
+    topic_names::check_topic_name(name)
+        .map_err(|it| Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, it))
 }
 
 /// Whether two names differ only in `.` against `_`, which metric names cannot tell apart.

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 use millstream_client::{
-    BrokerDescription, Client, ConfigEntry, ConfigResource, ConfigSource, PartitionDescription,
-    Result, TopicDescription,
+    BrokerDescription, Client, ConfigEntry, ConfigResource, ConfigSource, PartitionMetadata,
+    Result, TopicMetadata,
 };
 use millstream_protocol::{NodeId, TopicPartition};
 
@@ -22,7 +22,7 @@ pub struct Survey {
     /// Those that are to hold nothing.
     pub draining: BTreeSet<NodeId>,
     /// With the internal ones.
-    pub topics: Vec<TopicDescription>,
+    pub topics: Vec<TopicMetadata>,
 }
 
 impl Survey {
@@ -67,8 +67,8 @@ impl Survey {
     /// Plans the topics that `is_planned` picks. `wanted_replicas` gets a partition's present count.
     pub fn plan(
         &self,
-        is_planned: impl Fn(&TopicDescription) -> bool,
-        wanted_replicas: impl Fn(&TopicDescription, usize) -> usize,
+        is_planned: impl Fn(&TopicMetadata) -> bool,
+        wanted_replicas: impl Fn(&TopicMetadata, usize) -> usize,
         goal: Goal,
     ) -> Result<Plan, Obstacle> {
         let mut planned = Vec::new();
@@ -88,14 +88,14 @@ impl Survey {
     pub fn plan_drain(&self) -> Result<Plan, Obstacle> {
         let staying = self.node_ids().difference(&self.draining).count();
         // Internal topics gain replicas as a cluster grows, so they give them up as it shrinks.
-        let wanted_replicas = |topic: &TopicDescription, present: usize| match topic.is_internal {
+        let wanted_replicas = |topic: &TopicMetadata, present: usize| match topic.is_internal {
             true => present.min(staying.max(1)),
             false => present,
         };
         self.plan(|_| true, wanted_replicas, Goal::FewestCopies)
     }
 
-    fn nodes(&self, is_planned: impl Fn(&TopicDescription) -> bool) -> Vec<Node> {
+    fn nodes(&self, is_planned: impl Fn(&TopicMetadata) -> bool) -> Vec<Node> {
         let mut other_replicas = BTreeMap::<NodeId, usize>::new();
         for (_, partition) in partitions(self.topics.iter().filter(|topic| !is_planned(topic))) {
             partition.replicas.iter().for_each(|id| *other_replicas.entry(*id).or_default() += 1);
@@ -116,8 +116,8 @@ impl Survey {
 
 /// Each partition of `topics`, with its name.
 pub fn partitions<'a>(
-    topics: impl IntoIterator<Item = &'a TopicDescription>,
-) -> impl Iterator<Item = (TopicPartition, &'a PartitionDescription)> {
+    topics: impl IntoIterator<Item = &'a TopicMetadata>,
+) -> impl Iterator<Item = (TopicPartition, &'a PartitionMetadata)> {
     topics.into_iter().flat_map(|topic| topic.topic_partitions().zip(&topic.partitions))
 }
 

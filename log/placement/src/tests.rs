@@ -1,6 +1,6 @@
 //! Random clusters, against the rules and against trying every placement.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use millstream_protocol::{NodeId, PartitionId, TopicPartition};

@@ -45,7 +45,7 @@ pub async fn impose(
     for_each_topic(topics, |(topic, lists)| async move {
         let lists = REPLICAS.into_iter().zip(lists);
         let changes = lists.map(|(name, list)| ConfigChange::set(name, list.join(",")));
-        client.alter_configs(&ConfigResource::Topic(topic), changes.collect()).await
+        client.alter_configs(&ConfigResource::Topic(topic), changes).await
     })
     .await
 }
@@ -91,13 +91,13 @@ pub async fn lift(client: &Client) -> Result<bool> {
         let topic = ConfigResource::Topic(topic.name.to_string());
         let mut configs = client.describe_configs(&topic).await?.into_iter();
         if configs.any(|it| it.source == ConfigSource::Topic && REPLICAS.contains(&&*it.name)) {
-            client.alter_configs(&topic, REPLICAS.map(ConfigChange::reset).into()).await?;
+            client.alter_configs(&topic, REPLICAS.map(ConfigChange::unset)).await?;
         }
         Ok(())
     })
     .await?;
     for broker in &brokers {
-        alter_broker(client, broker, RATES.map(ConfigChange::reset).into()).await?;
+        alter_broker(client, broker, RATES.map(ConfigChange::unset).into()).await?;
     }
     Ok(true)
 }

@@ -9,6 +9,7 @@ mod call;
 mod error_code;
 mod ids;
 pub mod messages;
+pub mod topic_names;
 mod wire;
 
 pub use api::{ApiKey, ApiRequest, Request, Response};

@@ -14,6 +14,8 @@ pub(crate) use plain::Unused;
 pub use plain::{BigEndian, Raw, Text};
 pub use with_serde::{Json, Postcard};
 
+const NOT_READY: &str = "the codec is not ready";
+
 /// Turns a `T` into the bytes of a record's key or value, and back.
 ///
 /// ```
@@ -32,6 +34,10 @@ pub use with_serde::{Json, Postcard};
 /// }
 /// # assert!(Dotted.decode(b"127.0.0.1").unwrap().is_loopback());
 /// ```
+#[diagnostic::on_unimplemented(
+    message = "the codec `{Self}` cannot read and write `{T}`",
+    note = "`Json` and `Postcard` take types that derive `Serialize` and `Deserialize`; `Text` takes `String`, and `Raw` takes `Vec<u8>` or `Bytes`"
+)]
 pub trait Codec<T>: Send + Sync + 'static {
     /// Appends `value` to `output`.
     fn encode(&self, value: &T, output: &mut Vec<u8>) -> Result<(), CodecError>;
@@ -94,11 +100,18 @@ impl<E: Into<BoxError>> From<E> for CodecError {
     }
 }
 
+/// So that `?` works on a codec that is called by hand.
+impl From<CodecError> for Error {
+    fn from(error: CodecError) -> Self {
+        wait_or_failure(error).err().unwrap_or_else(|| Self::new(ErrorKind::Unavailable, NOT_READY))
+    }
+}
+
 impl fmt::Display for CodecError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Setback::Failed(cause) => cause.fmt(f),
-            Setback::Wait(_) => f.write_str("the codec is not ready"),
+            Setback::Wait(_) => f.write_str(NOT_READY),
         }
     }
 }

@@ -13,6 +13,7 @@ use millstream_storage::{OsDisk, replace_file};
 use serde::{Deserialize, Serialize};
 
 use super::{IfMissing, failed};
+use crate::timestamp::millis;
 
 /// The file that makes a directory a log.
 pub const MARKER: &str = "millstream.toml";
@@ -39,6 +40,11 @@ struct Marker {
     expiry: Option<Expiry>,
 }
 
+#[derive(Deserialize)]
+struct Head {
+    format_version: u32,
+}
+
 #[derive(Deserialize, PartialEq, Serialize)]
 struct Expiry {
     offsets_ms: i64,
@@ -48,7 +54,6 @@ struct Expiry {
 
 impl Expiry {
     fn of(config: &BrokerConfig) -> Self {
-        let millis = |span: Duration| span.as_millis().try_into().unwrap_or(i64::MAX);
         Self {
             offsets_ms: millis(config.groups.offsets_retention),
             producers_ms: millis(config.producer_id_expiration),
@@ -160,9 +165,14 @@ fn read(directory: &Path) -> Result<Option<Marker>, Error> {
         read => read.map_err(failed("read", &path))?,
     };
     let shown = directory.display();
-    let problem = match toml::from_slice(&text) {
-        Ok(marker @ Marker { format_version: FORMAT_VERSION, .. }) => return Ok(Some(marker)),
-        Ok(Marker { format_version, .. }) => format!(
+    // The version comes first, since the rest of a newer format may look like damage.
+    let read = toml::from_slice(&text).and_then(|Head { format_version }| match format_version {
+        FORMAT_VERSION => toml::from_slice(&text).map(Ok),
+        other => Ok(Err(other)),
+    });
+    let problem = match read {
+        Ok(Ok(marker)) => return Ok(Some(marker)),
+        Ok(Err(format_version)) => format!(
             "the log at {shown} has format version {format_version}, and this release reads \
              version {FORMAT_VERSION}: upgrade Millstream"
         ),

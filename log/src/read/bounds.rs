@@ -7,7 +7,6 @@ use millstream_core::{Error, ErrorKind};
 use millstream_protocol::{Offset, TopicPartition};
 
 use super::lane::{Awaited, Lane};
-use crate::client_error::from_client;
 use crate::{Cursor, ReadOptions, Start, Timestamp, Until};
 
 pub(super) type Offsets = BTreeMap<TopicPartition, Offset>;
@@ -17,7 +16,7 @@ pub(super) async fn list(
     partitions: &[TopicPartition],
     spec: OffsetSpec,
 ) -> Result<Offsets, Error> {
-    client.list_offsets(partitions, spec).await.map_err(from_client)
+    client.list_offsets(partitions, spec).await.map_err(Error::from)
 }
 
 /// Where each of `partitions` begins. One that has yet to reach an offset or a time gives its end.
@@ -73,8 +72,8 @@ async fn start_of_last(
         let from = Offset(unsearched.end.0.saturating_sub(stretch)).max(unsearched.start);
         let (mut reader, mut found) = (fetcher.read(partition.clone(), from), Vec::new());
         while reader.position() < unsearched.end {
-            for record in reader.next().await.map_err(from_client)?.records() {
-                let offset = record.map_err(from_client)?.offset;
+            for record in reader.next().await?.records() {
+                let offset = record?.offset;
                 found.extend((offset < unsearched.end).then_some(offset));
             }
         }

@@ -142,7 +142,7 @@ impl<K: Send + 'static, V: Send + 'static> Decode for WholeRecords<K, V> {
         stamp: &mut Stamp,
     ) -> Result<Option<Record<K, V>>, CodecError> {
         let headers = record.headers.map(|header| Header {
-            name: String::from_utf8_lossy(header.key).into_owned(),
+            name: String::from_utf8_lossy(header.name).into_owned(),
             value: header.value.map(|value| record.share(value)),
         });
         Ok(Some(Record {

@@ -10,7 +10,6 @@ use millstream_protocol::batch::{Batch, BatchError, RecordRef, Records};
 use millstream_protocol::{Offset, TopicPartition};
 
 use super::time::Times;
-use crate::client_error::from_client;
 
 /// The most that one batch may decompress to.
 const MAX_DECOMPRESSED_BATCH_BYTES: usize = 256 << 20;
@@ -256,7 +255,7 @@ impl Lane {
                 let earliest = error.available_offsets().map(|available| available.start);
                 let skip_to =
                     earliest.filter(|&at| self.skips_deleted && at > self.progress.position);
-                let earliest = skip_to.ok_or_else(|| from_client(error))?;
+                let earliest = skip_to.ok_or_else(|| Error::from(error))?;
                 let partition = self.partition().clone();
                 tracing::warn!("{partition}: skipping deleted records, up to offset {earliest}");
                 self.reader = self.fetcher.read(partition, earliest);

@@ -7,7 +7,6 @@ use millstream_core::{Error, ErrorKind};
 use millstream_protocol::TopicPartition;
 use wildmatch::WildMatch;
 
-use crate::client_error::from_client;
 use crate::{Cursor, ReadOptions};
 
 #[derive(Clone, Debug)]
@@ -61,7 +60,7 @@ impl Selector {
     ) -> Result<Vec<TopicPartition>, Error> {
         let topics = match self {
             Self::Name(name) => {
-                let topic = client.describe_topic(name).await.map_err(from_client)?;
+                let topic = client.describe_topic(name).await?;
                 let count = topic.partition_count();
                 if let Some(missing) = chosen.unwrap_or_default().iter().find(|&&id| id >= count) {
                     let last = count - 1;
@@ -73,7 +72,7 @@ impl Selector {
             }
             Self::Pattern(pattern) => {
                 let pattern = WildMatch::new(pattern);
-                let mut topics = client.list_topics().await.map_err(from_client)?;
+                let mut topics = client.list_topics().await?;
                 topics.retain(|topic| !topic.is_internal && pattern.matches(&topic.name));
                 topics
             }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use millstream_core::host::Barrier;
 use millstream_core::{Error, ErrorKind};
 use millstream_protocol::PartitionId;
-use millstream_protocol::batch::{BatchBuilder, Header};
+use millstream_protocol::batch::{BatchBuilder, HeaderRef};
 
 /// Once this much is gathered, over all partitions, it is handed to the outlet.
 const HAND_OVER_BYTES: usize = 1 << 20;
@@ -98,7 +98,7 @@ impl Batcher {
         partition: u32,
         timestamp: i64,
         (key, value): (Option<&[u8]>, Option<&[u8]>),
-        headers: impl Iterator<Item = Header<'a>> + Clone,
+        headers: impl Iterator<Item = HeaderRef<'a>> + Clone,
     ) -> Result<(), Error> {
         let limit = self.max_batch_bytes;
         let builder = &self.builders[partition as usize];

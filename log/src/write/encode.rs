@@ -6,7 +6,7 @@ use std::sync::Arc;
 use millstream_client::partition_for_key;
 use millstream_core::host::{NO_TIME, Stamp};
 use millstream_core::{Error, ErrorKind};
-use millstream_protocol::batch::Header;
+use millstream_protocol::batch::HeaderRef;
 
 use super::batcher::Batcher;
 use super::writer::Encode;
@@ -121,8 +121,8 @@ impl<T, K: 'static, V: 'static, P> RecordEncoder<T, K, V, P> {
 
 pub(super) fn headers_of<K, V>(
     record: &NewRecord<K, V>,
-) -> impl Iterator<Item = Header<'_>> + Clone {
-    record.headers.iter().map(|h| Header { key: h.name.as_bytes(), value: h.value.as_deref() })
+) -> impl Iterator<Item = HeaderRef<'_>> + Clone {
+    record.headers.iter().map(|h| HeaderRef { name: h.name.as_bytes(), value: h.value.as_deref() })
 }
 
 impl<T: 'static, K: Send + 'static, V: Send + 'static, P> Encode for RecordEncoder<T, K, V, P>

@@ -13,7 +13,6 @@ use super::ONE_TOPIC;
 use super::batcher::{Layout, Outlet, too_large};
 use super::encode::{Encoded, RecordEncoder, headers_of};
 use super::outlet::ProducerOutlet;
-use crate::client_error::from_client;
 use crate::codec::{CodecError, CodecWait, Setback, record_failure};
 use crate::read::Selector;
 use crate::topic::Format;
@@ -64,7 +63,7 @@ where
     let deliveries = records.then::<Delivery>(node.require(!selector.is_pattern(), ONE_TOPIC));
     let awaiting = Flow::new().try_map_async(MAX_UNACKNOWLEDGED_RECORDS, async |sent: Delivery| {
         let partition = sent.partition().0;
-        Ok(Appended { partition, offset: sent.await.map_err(from_client)?.0 })
+        Ok(Appended { partition, offset: sent.await.map_err(Error::from)?.0 })
     });
     // A failed delivery is no fault of its record, and fails all later ones in its partition.
     deliveries.via(awaiting.part_of(OPERATOR).supervise(Supervision::Stop))

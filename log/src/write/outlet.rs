@@ -14,7 +14,6 @@ use millstream_protocol::{PartitionId, TopicPartition};
 
 use super::batcher::{Layout, Outlet};
 use crate::Log;
-use crate::client_error::from_client;
 use crate::topic::DISCOVERY_INTERVAL;
 
 /// Kafka's default `max.message.bytes`, for a topic whose configs may not be read.
@@ -24,7 +23,7 @@ const DEFAULT_MAX_BATCH_BYTES: usize = 1_048_588;
 pub async fn open_for_writing(log: &Log, topic: &str) -> Result<Layout, Error> {
     log.auto_create_topic(topic).await?;
     let client = log.client();
-    let partitions = client.describe_topic(topic).await.map_err(from_client)?.partition_count();
+    let partitions = client.describe_topic(topic).await?.partition_count();
     let max_batch_bytes = client.max_batch_bytes(topic).await;
     Ok(Layout { partitions, max_batch_bytes: max_batch_bytes.unwrap_or(DEFAULT_MAX_BATCH_BYTES) })
 }
@@ -57,7 +56,7 @@ impl ProducerOutlet {
         let opening = async move {
             let layout = open_for_writing(&opened, &name).await?;
             let config = ProducerConfig::default().batch_bytes(layout.max_batch_bytes.min(1 << 20));
-            Ok((opened.client().producer(config).await.map_err(from_client)?, layout))
+            Ok((opened.client().producer(config).await.map_err(Error::from)?, layout))
         };
         Self {
             recounting: recount(log.clone(), topic.clone()),
@@ -76,7 +75,7 @@ impl ProducerOutlet {
     ) -> Result<Delivery, Error> {
         let State::Open(producer, _) = &self.state else { unreachable!("it has been ready") };
         let partition = TopicPartition::new(self.topic.clone(), partition);
-        producer.start_send_batch(&partition, batch).map_err(from_client)
+        producer.start_send_batch(&partition, batch).map_err(Error::from)
     }
 
     fn poll_growth(&mut self, task: &mut Context<'_>) {
@@ -90,7 +89,7 @@ impl ProducerOutlet {
     fn poll_delivered(&mut self, task: &mut Context<'_>) -> Poll<Result<(), Error>> {
         while let Some(delivery) = self.deliveries.front_mut() {
             let delivery = delivery.as_mut().map_err(|error| error.clone())?;
-            ready!(delivery.poll_unpin(task)).map_err(from_client)?;
+            ready!(delivery.poll_unpin(task))?;
             self.deliveries.pop_front();
         }
         Poll::Ready(Ok(()))
@@ -107,7 +106,7 @@ impl Outlet for ProducerOutlet {
                     self.state = State::Open(producer, layout);
                 }
                 State::Open(producer, layout) => {
-                    return producer.poll_ready(task).map_ok(|()| *layout).map_err(from_client);
+                    return producer.poll_ready(task).map_ok(|()| *layout).map_err(Error::from);
                 }
             }
         }

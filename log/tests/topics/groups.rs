@@ -305,7 +305,7 @@ async fn added_partitions_are_read_from_their_beginning(fixture: Fixture) -> Out
     let groups = [Start::End.group("a"), Start::Last(1).group("b").at_most_once()];
     let _members = groups.map(|group| topic.values(group).run_with(seen.sink()));
     sleep(Duration::from_secs(12)).await;
-    fixture.log.add_partitions(topic.name(), 2).await?;
+    fixture.log.grow_topic(topic.name(), 2).await?;
     append(&topic, 4..8).await?;
     sleep(Duration::from_secs(60)).await;
     assert_eq!(topic.cursor(Start::End).await?, cursor("0:6,1:2"));
@@ -318,7 +318,7 @@ async fn partitions_added_while_a_group_is_stopped_are_read_from_their_beginning
 ) -> Outcome {
     let (topic, group) = (fixture.numbers(1, 0..4).await?, || Start::End.group("g"));
     assert_eq!(sorted(topic.values(to_end(group()))).await?, [0; 0]);
-    fixture.log.add_partitions(topic.name(), 2).await?;
+    fixture.log.grow_topic(topic.name(), 2).await?;
     append(&topic, 4..8).await?;
     assert_eq!(topic.cursor(group()).await?, cursor("0:4,1:0"));
     assert_eq!(sorted(topic.values(to_end(group()))).await?, [4, 5, 6, 7]);

@@ -231,7 +231,7 @@ async fn added_partitions_are_read_from_their_beginning(fixture: Fixture) -> Out
     let (topic, seen) = (fixture.numbers(1, 0..4).await?, Seen::default());
     let _following = topic.values(Start::Last(1)).run_with(seen.sink());
     seen.wait_for(1).await?;
-    fixture.log.add_partitions(topic.name(), 2).await?;
+    fixture.log.grow_topic(topic.name(), 2).await?;
     append(&topic, 4..10).await?;
     seen.wait_for(7).await?;
     assert_eq!(seen.sorted(), [3, 4, 5, 6, 7, 8, 9]);

@@ -154,7 +154,7 @@ async fn running_writers_use_added_partitions(fixture: Fixture) -> Outcome {
     for (number, total) in [(0, 2), (1, 3)] {
         assert!(queue.offer(number).await.is_accepted());
         tokio::time::sleep(Duration::from_secs(10)).await;
-        fixture.log.add_partitions(topic.name(), total).await?;
+        fixture.log.grow_topic(topic.name(), total).await?;
         tokio::time::sleep(Duration::from_secs(10)).await;
     }
     queue.complete();

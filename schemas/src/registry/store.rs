@@ -10,11 +10,10 @@ use std::time::Duration;
 use millstream_client::{
     FetcherConfig, NewTopic, OffsetSpec, Producer, ProducerConfig, ProducerRecord,
 };
-use millstream_control::topics::{self, Stretch};
-use millstream_control::versioned;
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Log;
-use millstream_log::host::from_client;
+use millstream_log::topics::{self, Stretch};
+use millstream_log::versioned;
 use millstream_protocol::{Offset, PartitionId, TopicId, TopicPartition};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
@@ -22,7 +21,7 @@ use tokio::time::{Instant, sleep};
 use super::state::{Change, Decision, State};
 
 /// Also the writers' transactional id.
-pub const TOPIC: &str = "millstream-schemas";
+pub const TOPIC: &str = millstream_protocol::topic_names::SCHEMAS_TOPIC;
 const FORMAT_VERSION: u32 = 1;
 /// Only closed segments are compacted.
 const SEGMENT_BYTES: usize = 8 << 20;
@@ -51,10 +50,12 @@ fn partition() -> TopicPartition {
 
 /// Whatever a rival or a failing broker causes is worth another turn.
 fn setback(error: millstream_client::Error) -> Error {
-    let error = from_client(error);
+    let error = Error::from(error);
     match error.kind() {
         ErrorKind::Unauthorized
         | ErrorKind::Invalid
+        | ErrorKind::Unsupported
+        | ErrorKind::Refused
         | ErrorKind::LimitExceeded
         | ErrorKind::Cancelled => error,
         _ => Error::new(ErrorKind::Unavailable, format!("cannot write to {TOPIC}: {error}")),
@@ -153,10 +154,7 @@ impl Store {
     ) -> Result<T, Error> {
         let client = self.log.client();
         let topic = NewTopic::new(TOPIC).partitions(1).config("cleanup.policy", "compact");
-        client
-            .ensure_topic(topic.config("segment.bytes", SEGMENT_BYTES.to_string()))
-            .await
-            .map_err(from_client)?;
+        client.ensure_topic(topic.config("segment.bytes", SEGMENT_BYTES.to_string())).await?;
         let config = ProducerConfig::default()
             .transactional_id(TOPIC)
             .transaction_timeout(TRANSACTION_TIMEOUT);

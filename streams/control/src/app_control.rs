@@ -4,7 +4,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use millstream_client::Client;
 use millstream_core::{Error, ErrorKind, Origin};
 use millstream_log::Log;
-use millstream_log::host::{self, from_client};
+use millstream_log::host::{self};
 
 use crate::board::{self, Board};
 use crate::format::Manifest;
@@ -32,7 +32,7 @@ impl AppControl {
 
     /// Every app that has run on `log`, by name.
     pub async fn list(log: &Log) -> Result<Vec<AppDescription>, Error> {
-        let topics = host::client(log).list_topics().await.map_err(from_client)?;
+        let topics = host::client(log).list_topics().await?;
         let names = topics.iter().filter_map(|it| it.name.strip_suffix(board::TOPIC_SUFFIX));
         let names = names.filter(|name| check_name("an app", name).is_ok());
         let apps: Vec<_> = names.map(|name| Self::new(log, name)).collect();

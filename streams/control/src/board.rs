@@ -9,14 +9,13 @@ use millstream_client::{
     ProducerRecord,
 };
 use millstream_core::{Error, ErrorKind};
-use millstream_log::host::from_client;
 use millstream_protocol::{Offset, PartitionId, TopicId, TopicPartition};
 
 use crate::format::{self, Notice, Operation};
 use crate::invalid;
-use crate::topics::{self, Stretch};
+use millstream_log::topics::{self, Stretch};
 
-pub(crate) const TOPIC_SUFFIX: &str = "-millstream-app";
+pub(crate) const TOPIC_SUFFIX: &str = millstream_protocol::topic_names::APP_SUFFIX;
 
 /// Only closed segments are compacted, and every start reads the whole topic.
 const SEGMENT_BYTES: usize = 2 << 20;
@@ -150,8 +149,8 @@ impl Poster {
             .config("cleanup.policy", "compact")
             .config("segment.bytes", SEGMENT_BYTES.to_string())
             .config("max.message.bytes", MAX_NOTICE_BYTES.to_string());
-        client.ensure_topic(topic).await.map_err(from_client)?;
-        let producer = client.producer(ProducerConfig::default()).await.map_err(from_client)?;
+        client.ensure_topic(topic).await?;
+        let producer = client.producer(ProducerConfig::default()).await?;
         Ok(Self { producer, partition })
     }
 
@@ -180,6 +179,6 @@ impl Poster {
         let record = ProducerRecord::to(topic).partition(*partition).key(key);
         let record = value.map_or(record, |value| record.value(value));
         let written = async { self.producer.send(record).await?.await }.await;
-        written.map(drop).inspect_err(|_| self.producer.resume()).map_err(from_client)
+        written.map(drop).inspect_err(|_| self.producer.resume()).map_err(Error::from)
     }
 }

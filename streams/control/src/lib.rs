@@ -10,9 +10,6 @@ pub mod format;
 pub mod group;
 mod operations;
 mod replay;
-pub mod topics;
-#[doc(hidden)]
-pub mod versioned;
 
 pub use app_control::AppControl;
 pub use description::{
@@ -20,6 +17,7 @@ pub use description::{
     RestoreDescription, SavepointDescription, StandbyDescription, TaskDescription,
 };
 use millstream_core::{Error, ErrorKind};
+use millstream_log::topics;
 pub use replay::{Move, Output, OutputEffect, Replay, Reset, Rewind};
 
 /// Two names and a suffix must fit in a topic's name.

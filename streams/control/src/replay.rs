@@ -104,6 +104,7 @@ pub struct Output {
 #[non_exhaustive]
 pub enum OutputEffect {
     /// It is compacted, and records were appended that make its table what it was.
+    #[non_exhaustive]
     Restored {
         /// Keys that got their saved value back.
         rewritten: u64,

@@ -15,6 +15,7 @@ use crate::plan::Check;
 pub(crate) struct StoreSpec {
     pub(crate) name: Arc<str>,
     /// Says in words what its keys mean. State of another kind cannot be carried on with.
+    /// The text is stored and compared, so it can never be reworded.
     pub(crate) kind: String,
     pub(crate) layout: Layout,
     /// The type of its rows' keys, if queries can read them.

@@ -12,7 +12,6 @@ use millstream_client::{
 };
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Timestamp;
-use millstream_log::host::from_client;
 use millstream_protocol::batch::BatchBuilder;
 use millstream_protocol::{Offset, TopicPartition};
 use tokio::time::{Instant, sleep_until};
@@ -57,7 +56,7 @@ impl Committer {
             .transaction_timeout(shared.settings.session_timeout)
             .batch_bytes(shared.topics.min_batch_limit().unwrap_or(BATCH_BYTES).min(BATCH_BYTES));
         Ok(Self {
-            producer: shared.client().producer(config).await.map_err(from_client)?,
+            producer: shared.client().producer(config).await?,
             shared: shared.clone(),
             group: group.clone(),
             consumed: BTreeMap::new(),
@@ -82,7 +81,7 @@ impl Committer {
         if let Some(id) = spilled.iter().find(|id| !tasks.running.contains_key(id)) {
             let problem = format!("{id} failed with some of its outputs in the transaction");
             let kind = millstream_client::ErrorKind::MustAbort;
-            return Err(from_client(millstream_client::Error::new(kind, problem)));
+            return Err(Error::from(millstream_client::Error::new(kind, problem)));
         }
 
         let mut drained = Vec::new();
@@ -169,7 +168,7 @@ impl Committer {
         for piece in pieces {
             match piece {
                 Piece::Output(partition, batch, _backlog) => {
-                    self.producer.send_batch(&partition, batch).await.map_err(from_client)?;
+                    self.producer.send_batch(&partition, batch).await?;
                 }
                 Piece::Changes(store, changes) => {
                     if let Some((delivery, records)) =
@@ -198,14 +197,14 @@ impl Committer {
         let layout = self.shared.topics.layout(topic).expect("it was opened at the start");
         for (partition, batch) in dead_letters(self.shared.client(), failures, layout).await? {
             let partition = TopicPartition::new(topic.clone(), partition);
-            self.producer.send_batch(&partition, batch).await.map_err(from_client)?;
+            self.producer.send_batch(&partition, batch).await?;
         }
         Ok(())
     }
 
     async fn begin(&self) -> Result<Transaction, Error> {
-        let membership = self.group.hold().await.map_err(from_client)?;
-        self.producer.begin().map_err(from_client)?;
+        let membership = self.group.hold().await?;
+        self.producer.begin()?;
         let (offsets, changes) = Default::default();
         Ok(Transaction {
             membership,
@@ -235,7 +234,7 @@ impl Committer {
             }
             let records = batch.len() as u64;
             let delivery = self.producer.send_batch(&store.changelog, batch).await;
-            last = Some((delivery.map_err(from_client)?, records));
+            last = Some((delivery?, records));
         }
         Ok(last)
     }
@@ -248,7 +247,7 @@ impl Committer {
         };
         if let Some(lost) = offsets.keys().find(|at| is_assigned(at) && !membership.owns(at)) {
             let problem = format!("{lost} has gone to another instance");
-            return Err(from_client(millstream_client::Error::new(
+            return Err(Error::from(millstream_client::Error::new(
                 millstream_client::ErrorKind::NotMember,
                 problem,
             )));
@@ -261,8 +260,8 @@ impl Committer {
             consumed.map(|(at, committed)| (at.clone(), committed.offset)).collect();
 
         // The offsets carry the membership, which is what fences a zombie's outputs too.
-        self.producer.send_offsets(&membership, offsets).map_err(from_client)?;
-        self.producer.commit().await.map_err(from_client)?;
+        self.producer.send_offsets(&membership, offsets)?;
+        self.producer.commit().await?;
         drop(membership);
         self.shared.settings.counters.commit_time.record(began.elapsed());
 
@@ -275,7 +274,7 @@ impl Committer {
         self.consumed.extend(consumed);
         let mut committed = Vec::with_capacity(changes.len());
         for (store, changes, delivery, records) in changes {
-            committed.push((store, changes, delivery.await.map_err(from_client)? + records));
+            committed.push((store, changes, delivery.await? + records));
         }
         Store::apply_all(committed).await
     }

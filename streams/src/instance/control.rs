@@ -11,7 +11,6 @@ use millstream_control::format::{Epoch, Failure, Manifest, Pause, RecordAt, Skip
 use millstream_control::group::SectionShape;
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Timestamp;
-use millstream_log::host::from_client;
 use millstream_protocol::{Offset, TopicPartition};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -104,8 +103,8 @@ pub(super) async fn tail(shared: &Shared) -> Error {
     let from = control.board.lock().next_offset;
     let mut reader = fetcher.read(board::partition_of(&shared.settings.name), from);
     loop {
-        let taken = reader.next().await.map_err(from_client).and_then(|fetched| {
-            fetched.records().try_for_each(|it| control.take_in(&it.map_err(from_client)?))
+        let taken = reader.next().await.map_err(Error::from).and_then(|fetched| {
+            fetched.records().try_for_each(|it| control.take_in(&it.map_err(Error::from)?))
         });
         control.board.lock().next_offset = reader.position();
         match taken {

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use millstream_client::{Client, CommittedOffset, OffsetSpec};
 use millstream_control::format::Progress;
-use millstream_control::topics::{Offsets, offsets};
 use millstream_core::Error;
 use millstream_core::host::Cx;
-use millstream_log::host::{STALL_NOTICE, STALL_REMINDER, explain_open_transactions, from_client};
+use millstream_log::host::{STALL_NOTICE, STALL_REMINDER, explain_open_transactions};
+use millstream_log::topics::{Offsets, offsets};
 use millstream_protocol::{Offset, TopicPartition};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
@@ -78,7 +78,7 @@ pub(crate) async fn reach_current_end(shared: &Shared) -> Result<(), Error> {
     let (mut last_seen, mut stalled_at) = (Default::default(), Instant::now() + STALL_NOTICE);
     loop {
         commits.mark_unchanged();
-        let committed = client.committed_offsets(app, None).await.map_err(from_client)?;
+        let committed = client.committed_offsets(app, None).await?;
         for (index, step) in steps.iter().enumerate() {
             let is_done = |&step: &usize| left[step].as_ref().is_some_and(Offsets::is_empty);
             if left[index].is_none() && step.after.iter().all(is_done) {

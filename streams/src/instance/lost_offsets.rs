@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use millstream_client::{Client, FetcherConfig, OffsetSpec};
 use millstream_core::Error;
-use millstream_log::host::from_client;
 
 use super::topics::Topics;
 use crate::plan::{Plan, invalid};
@@ -25,18 +24,18 @@ pub(super) async fn check(
     plan: &Plan,
     topics: &Topics,
 ) -> Result<(), Error> {
-    let committed = client.committed_offsets(app, None).await.map_err(from_client)?;
+    let committed = client.committed_offsets(app, None).await?;
     let has_offsets: BTreeSet<_> = committed.keys().map(|at| &at.topic).collect();
     for (index, section) in plan.sections.iter().enumerate() {
         if section.inputs.iter().any(|input| has_offsets.contains(&input.topic))
-            || !has_fed_state(client, plan, index).await.map_err(from_client)?
+            || !has_fed_state(client, plan, index).await?
         {
             continue;
         }
         // Another instance may have made its first commit meanwhile.
         let inputs = section.inputs.iter().flat_map(|input| topics.partitions(index, &input.topic));
         let settled = client.stable_committed_offsets(app, &Vec::from_iter(inputs)).await;
-        if settled.map_err(from_client)?.is_empty() {
+        if settled?.is_empty() {
             return Err(would_count_twice(app, &section.inputs[0].topic));
         }
     }

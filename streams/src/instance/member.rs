@@ -7,7 +7,6 @@ use futures::future::OptionFuture;
 use millstream_client::{Assignment, GroupEvent, GroupHandle, GroupMember};
 use millstream_control::group::Verdict;
 use millstream_core::{Error, ErrorKind};
-use millstream_log::host::from_client;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -23,11 +22,11 @@ pub(super) async fn work(shared: &Arc<Shared>, stop: &CancellationToken) -> Resu
     let mut member = shared.client().join_group(shared.group_config());
     let mut first = stop.run_until_cancelled(member.next_event()).await;
     if first.as_ref().is_some_and(|first| is_outdated(shared, first)) {
-        member.leave().await.map_err(from_client)?;
+        member.leave().await.map_err(Error::from)?;
         member = shared.client().join_group(shared.group_config());
         first = stop.run_until_cancelled(member.next_event()).await;
     }
-    let first = first.transpose().map_err(from_client)?;
+    let first = first.transpose().map_err(Error::from)?;
 
     // The producer starts only after joining, so an instance that has been replaced finds out
     // before it can fence its successor.
@@ -87,7 +86,7 @@ async fn follow(
                 return Err(ended.unwrap_or_else(|cause| Error::new(ErrorKind::Panicked, cause)));
             }
             event = member.next_event() => {
-                handle(shared, event.map_err(from_client)?, &mut tasks, committer).await?;
+                handle(shared, event.map_err(Error::from)?, &mut tasks, committer).await?;
             }
             () = stop.cancelled() => {
                 let all = tasks.running.keys().copied().collect();

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use millstream_client::{Client, FetcherConfig, partition_for_key};
-use millstream_control::topics::{self, Stretch};
 use millstream_core::Error;
-use millstream_log::host::from_client;
+use millstream_log::topics::{self, Stretch};
 use millstream_protocol::{Offset, PartitionId};
 
 use crate::plan::{Meeting, Plan, invalid};
@@ -32,7 +31,7 @@ pub(super) async fn count_tasks(
         for input in &section.inputs {
             let found = match input.is_repartition {
                 true => topics::find(client, &input.topic).await?,
-                false => Some(client.describe_topic(&input.topic).await.map_err(from_client)?),
+                false => Some(client.describe_topic(&input.topic).await?),
             };
             sized.extend(found.map(|topic| (input, topic.partition_count())));
         }

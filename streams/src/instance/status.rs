@@ -7,7 +7,6 @@ use std::time::Duration;
 use millstream_control::format::{RecordAt, Restoring, Skip, Stall, Standby, Status};
 use millstream_control::group::{Decision, Verdict};
 use millstream_core::Error;
-use millstream_log::host::from_client;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
@@ -127,7 +126,7 @@ pub(super) async fn forget_what_is_passed(shared: &Shared) -> Result<(), Error> 
         return Ok(());
     }
     let committed = shared.client().committed_offsets(&shared.settings.name, None).await;
-    let committed = committed.map_err(from_client)?;
+    let committed = committed?;
     let is_passed = |record: &RecordAt| {
         committed.get(&record.topic_partition()).is_some_and(|it| it.offset.0 > record.offset)
     };

@@ -6,8 +6,8 @@ use std::time::Duration;
 use millstream_client::GroupHandle;
 use millstream_control::format::Task;
 use millstream_control::group::{CAUGHT_UP_RECORDS, Lag, Verdict};
-use millstream_control::topics;
 use millstream_core::Error;
+use millstream_log::topics;
 use millstream_protocol::PartitionId;
 use tokio::time::{Instant, timeout};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use millstream_client::NewTopic;
 use millstream_core::Error;
 use millstream_log::Log;
-use millstream_log::host::{self, Layout, from_client, open_for_writing};
+use millstream_log::host::{self, Layout, open_for_writing};
 use millstream_protocol::{PartitionId, TopicId, TopicPartition};
 
 use super::partitioning::{check_meeting, count_tasks};
@@ -54,7 +54,7 @@ impl Topics {
                 // One that exists keeps its size, and with it the state behind it.
                 let partitions = topics.tasks[plan.reader_of(topic)];
                 let new = internal(topic, partitions).config("retention.ms", "-1");
-                client.ensure_topic(new).await.map_err(from_client)?;
+                client.ensure_topic(new).await?;
                 topics.layouts.insert(topic.clone(), open_for_writing(log, topic).await?);
                 topics.senders.insert(topic.clone(), tasks);
             }
@@ -62,7 +62,7 @@ impl Topics {
                 let new = internal(&store.changelog, tasks)
                     .config("cleanup.policy", "compact")
                     .config("delete.retention.ms", TOMBSTONE_RETENTION.as_millis().to_string());
-                let changelog = client.ensure_topic(new).await.map_err(from_client)?;
+                let changelog = client.ensure_topic(new).await?;
                 if changelog.partition_count() != tasks {
                     return Err(invalid(format!(
                         "the state {} was built from {} partitions, but its input {} now has \
@@ -77,7 +77,7 @@ impl Topics {
             }
         }
         for Input { topic, .. } in plan.inputs() {
-            let id = client.describe_topic(topic).await.map_err(from_client)?.id;
+            let id = client.describe_topic(topic).await?.id;
             topics.ids.insert(topic.clone(), id);
         }
         if let Some(topic) = &settings.dead_letters {
@@ -88,7 +88,7 @@ impl Topics {
             }
             let new = NewTopic::new(&**topic)
                 .config("max.message.bytes", MAX_DEAD_LETTER_BYTES.to_string());
-            client.ensure_topic(new).await.map_err(from_client)?;
+            client.ensure_topic(new).await?;
             topics.layouts.insert(topic.clone(), open_for_writing(log, topic).await?);
         }
         Ok(topics)

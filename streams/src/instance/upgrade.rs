@@ -6,9 +6,8 @@ use std::ops::Range;
 use millstream_client::{Client, Fetcher, FetcherConfig, GroupOffsets, OffsetSpec};
 use millstream_control::board::Board;
 use millstream_control::format::{Manifest, RecordAt};
-use millstream_control::topics::{self, Stretch};
 use millstream_core::{Error, ErrorKind, Origin};
-use millstream_log::host::from_client;
+use millstream_log::topics::{self, Stretch};
 use millstream_protocol::{Offset, TopicPartition};
 
 use super::control::skips_on;
@@ -37,7 +36,7 @@ pub(super) async fn check(
         client,
         app,
         fetcher: client.fetcher(FetcherConfig::default()),
-        committed: client.committed_offsets(app, None).await.map_err(from_client)?,
+        committed: client.committed_offsets(app, None).await?,
         skips: skips_on(board)?,
     };
     for section in &plan.sections {

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use millstream_core::{Error, ErrorKind};
+use millstream_log::versioned::decode_whole;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -89,13 +91,13 @@ fn identify(directory: &Path) -> io::Result<Uuid> {
     let stored = match fs::read(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         // A file torn by a crash costs only the instance's place in its group.
-        bytes => serde_json::from_slice::<Identity>(&bytes?).ok(),
+        bytes => Some(bytes?).filter(|it| serde_json::from_slice::<IgnoredAny>(it).is_ok()),
     };
     match stored {
-        Some(Identity { version: VERSION, instance }) => Ok(instance),
-        Some(Identity { version, .. }) => Err(io::Error::other(format!(
-            "it has format version {version}, which needs a newer Millstream"
-        ))),
+        Some(bytes) => {
+            let identity = decode_whole::<Identity>(VERSION, IDENTITY_FILE, &bytes);
+            identity.map(|it| it.instance).map_err(io::Error::other)
+        }
         None => {
             let identity = Identity { version: VERSION, instance: Uuid::new_v4() };
             let mut file = File::create(&path)?;
@@ -127,7 +129,8 @@ mod tests {
     fn a_newer_format_is_refused() {
         let app = tempfile::tempdir().unwrap();
         fs::create_dir(app.path().join("0")).unwrap();
-        fs::write(app.path().join("0").join(IDENTITY_FILE), r#"{"version":2}"#).unwrap();
+        fs::write(app.path().join("0").join(IDENTITY_FILE), r#"{"version":2,"instance":7}"#)
+            .unwrap();
         let error = StateDirectory::lock_first_free(app.path()).err().unwrap();
         assert!(error.to_string().contains("needs a newer Millstream"), "{error}");
     }

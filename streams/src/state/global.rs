@@ -4,9 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use futures::future::try_join_all;
 use millstream_client::{Client, FetcherConfig, OffsetSpec};
-use millstream_control::topics;
 use millstream_core::{Error, ErrorKind};
-use millstream_log::host::from_client;
+use millstream_log::topics;
 use millstream_protocol::{Offset, TopicPartition};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -38,7 +37,7 @@ impl GlobalTable {
         topic: &str,
         config: FetcherConfig,
     ) -> Result<Self, Error> {
-        let described = client.describe_topic(topic).await.map_err(from_client)?;
+        let described = client.describe_topic(topic).await?;
         let partitions: Vec<_> = described.topic_partitions().collect();
         let store = |at: &TopicPartition| {
             Store::new(database.clone(), &Self::store_name(topic), at.clone(), described.id)

@@ -4,10 +4,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use millstream_client::{Client, Fetcher, OffsetSpec, PartitionReader};
-use millstream_control::topics;
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Timestamp;
-use millstream_log::host::from_client;
+use millstream_log::topics;
 use millstream_protocol::Offset;
 use millstream_protocol::batch::Batch;
 
@@ -65,7 +64,7 @@ impl Replay {
 
     /// Waits for the next stretch of the changelog, applies it, and counts its changes.
     pub(crate) async fn step(&mut self) -> Result<u64, Error> {
-        let fetched = self.reader.next().await.map_err(from_client)?;
+        let fetched = self.reader.next().await?;
         let mut changes = Vec::new();
         for batch in &fetched.batches {
             read_changes(batch, fetched.from, &mut changes).map_err(|cause| {

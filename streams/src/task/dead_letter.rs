@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use millstream_client::{Client, FetchedRecord, FetcherConfig};
-use millstream_control::topics::Stretch;
 use millstream_core::{Error, Origin};
 use millstream_log::Timestamp;
 use millstream_log::host::Layout;
-use millstream_protocol::batch::{BatchBuilder, Header};
+use millstream_log::topics::Stretch;
+use millstream_protocol::batch::{BatchBuilder, HeaderRef};
 use millstream_protocol::{Offset, PartitionId, TopicPartition};
 
 /// How much of an error goes into a header.
@@ -32,10 +32,10 @@ impl Reasons {
         Self(origin.chain([("__connect.errors.exception.message", message)]).collect())
     }
 
-    pub(super) fn headers(&self) -> impl Iterator<Item = Header<'_>> + Clone {
+    pub(super) fn headers(&self) -> impl Iterator<Item = HeaderRef<'_>> + Clone {
         self.0
             .iter()
-            .map(|(name, text)| Header { key: name.as_bytes(), value: Some(text.as_bytes()) })
+            .map(|(name, text)| HeaderRef { name: name.as_bytes(), value: Some(text.as_bytes()) })
     }
 }
 
@@ -75,7 +75,7 @@ pub(crate) async fn dead_letters(
             let (key, value) =
                 record.map_or((None, None), |it| (it.key.as_deref(), it.value.as_deref()));
             let headers = record.into_iter().flat_map(|record| &record.headers);
-            let headers = headers.map(|(key, value)| Header { key, value: value.as_deref() });
+            let headers = headers.map(|(name, value)| HeaderRef { name, value: value.as_deref() });
             let headers = headers.chain(reasons.headers());
             let limit = BATCH_BYTES.min(layout.max_batch_bytes);
             if !batch.is_empty() && batch.would_exceed(limit, now, key, value, headers.clone()) {

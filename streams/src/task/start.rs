@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use millstream_client::OffsetSpec;
 use millstream_control::format::Progress;
-use millstream_control::topics::{Offsets, offsets};
 use millstream_core::host::{Hosts, Supervised, start_hosted};
 use millstream_core::{Error, ErrorKind};
-use millstream_log::host::{Hosted, Lane, Times, from_client, resolve_start};
+use millstream_log::host::{Hosted, Lane, Times, resolve_start};
+use millstream_log::topics::{Offsets, offsets};
 use millstream_protocol::TopicPartition;
 
 use super::input::OpenedInput;
@@ -22,7 +22,7 @@ pub(crate) async fn start(shared: Arc<Shared>, id: TaskId) -> Result<Task, Error
 
     // The offsets come first: waiting for them settles the previous owner's last commit.
     let partitions: Vec<_> = section.inputs.iter().map(|input| at(&input.topic)).collect();
-    let committed = client.stable_committed_offsets(app, &partitions).await.map_err(from_client)?;
+    let committed = client.stable_committed_offsets(app, &partitions).await?;
 
     let stores = shared.restore(id).await?;
     for store in stores.values() {

@@ -114,7 +114,7 @@ async fn more_input_partitions_are_fine_behind_a_key_by_and_refused_without_one(
         app.run_to_end(&fixture.log).await.unwrap();
     }
 
-    fixture.log.add_partitions("clicks", 2).await.unwrap();
+    fixture.log.grow_topic("clicks", 2).await.unwrap();
     fixture.append_to(1, &[2]).await;
     fixture.app().run_to_end(&fixture.log).await.unwrap();
     assert_eq!(fixture.results().await, Counts::from([((0, 0), 2)]));
@@ -158,7 +158,7 @@ async fn a_time_that_the_output_topic_refuses_names_the_config_that_lets_it_in()
     assert!(error.contains("counts") && error.contains(CONFIG), "{error}");
 
     let topic = ConfigResource::Topic("counts".into());
-    fixture.log.client().alter_configs(&topic, vec![ConfigChange::reset(CONFIG)]).await.unwrap();
+    fixture.log.client().alter_configs(&topic, vec![ConfigChange::unset(CONFIG)]).await.unwrap();
     fixture.app().run_to_end(&fixture.log).await.unwrap();
     assert_eq!(fixture.results().await, Counts::from([((far_ahead, 0), 1)]));
 }

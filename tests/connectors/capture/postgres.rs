@@ -55,7 +55,7 @@ fn check_gives_the_statements_that_let_a_plain_user_capture_over_tls() {
     );
     let as_reader = source(
         &server,
-        &format!("ca_file = '{}'", server.directory.path().join("ca.pem").display()),
+        &format!("tls_ca = '{}'", server.directory.path().join("ca.pem").display()),
     )
     .replace("test:open-sesame", "reader:p%40ss");
     // Publishing it would have broken the application's updates.

@@ -75,10 +75,8 @@ pub(super) fn run(options: &Options) -> Result<Vec<Report>> {
         let loads = [
             scope.spawn(move || pace((log, runtime), JOB, records, start, interval)),
             scope.spawn(|| {
-                cli(&format!(
-                    "bench produce --records {plain} --size 1000 --rate {PLAIN_PER_SECOND}"
-                ))
-                .map(drop)
+                cli(&format!("bench produce --count {plain} --size 1000 --rate {PLAIN_PER_SECOND}"))
+                    .map(drop)
             }),
             scope.spawn(|| {
                 cli(&format!("bench consume --from end --duration {}s", duration.as_secs()))

@@ -68,7 +68,7 @@ impl Cluster {
 
 async fn is_in_sync(address: &str) -> Result<bool> {
     let client = Client::connect(address, ClientConfig::default()).await?;
-    let (brokers, topics) = (client.brokers().await?, client.list_topics().await?);
+    let (brokers, topics) = (client.list_brokers().await?, client.list_topics().await?);
     let mut partitions = topics.iter().flat_map(|topic| &topic.partitions);
     let is_whole = |count| count == usize::from(NODES);
     Ok(is_whole(brokers.len()) && partitions.all(|it| is_whole(it.in_sync_replicas.len())))

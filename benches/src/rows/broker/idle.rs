@@ -24,7 +24,7 @@ pub(super) fn run(options: &Options) -> Result<Vec<Report>> {
     let cluster = Cluster::start(Kind::Millstream, &options.scratch)?;
     let nodes = &cluster.nodes;
     cli(nodes, &format!("topic create {TOPIC} --partitions {partitions} --replicas {NODES}"))?;
-    cli(nodes, &format!("bench produce --topic {TOPIC} --records {partitions} --batch-bytes 1"))?;
+    cli(nodes, &format!("bench produce --topic {TOPIC} --count {partitions} --batch-bytes 1"))?;
     cluster.await_in_sync()?;
     std::thread::sleep(QUIET_TIME / shrink);
 

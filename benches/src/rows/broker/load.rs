@@ -42,7 +42,7 @@ pub(super) fn cli(servers: &[Server], arguments: &str) -> Result<String> {
 }
 
 pub(super) fn acknowledge_one(server: &Server) -> Result<()> {
-    cli(slice::from_ref(server), "bench produce --records 1").map(drop)
+    cli(slice::from_ref(server), "bench produce --count 1").map(drop)
 }
 
 /// A new topic for one sample.
@@ -84,7 +84,7 @@ impl<'a> Topic<'a> {
 
     fn produce(&self, records: u64, options: &str) -> Result<Printed> {
         let size = self.load.record_bytes;
-        self.bench(&format!("produce --records {records} --size {size} {options}"), records)
+        self.bench(&format!("produce --count {records} --size {size} {options}"), records)
     }
 
     /// Reads to the end, verifying every batch's checksum.

@@ -73,7 +73,7 @@ impl Loaded {
     fn new(options: &Options, partitions: u64, bytes: u64) -> Result<Self> {
         let server = Server::start(Kind::Millstream, &options.scratch)?;
         let records = bytes / RECORD_BYTES;
-        let load = format!("--partitions {partitions} --records {records} --size {RECORD_BYTES}");
+        let load = format!("--partitions {partitions} --count {records} --size {RECORD_BYTES}");
         cli(slice::from_ref(&server), &format!("bench produce --topic {TOPIC} {load}"))?;
         let partition = |index| TopicPartition::new(TOPIC, PartitionId(index as u32));
         Ok(Self { server, partitions: (0..partitions).map(partition).collect(), records })

@@ -20,7 +20,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// A new topic, with a task for each partition that writes a record whenever the last is answered.
 pub(super) struct SteadyLoad {
     client: Client,
-    topic: TopicDescription,
+    topic: TopicMetadata,
     is_ending: Arc<AtomicBool>,
     writers: JoinSet<Written>,
 }

@@ -33,7 +33,7 @@ pub(super) fn show(replay: &Replay, is_dry_run: bool, format: Format) -> Outcome
 
 fn explain(Output { topic, effect, .. }: &Output) -> String {
     match *effect {
-        OutputEffect::Restored { rewritten, deleted } => format!(
+        OutputEffect::Restored { rewritten, deleted, .. } => format!(
             "The table in {topic} goes back too: {} rewritten, {} deleted",
             counted(rewritten, "key"),
             counted(deleted, "key"),

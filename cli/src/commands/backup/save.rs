@@ -9,10 +9,10 @@ use std::path::Path;
 
 use millstream_client::{
     Client, ConfigResource, ConfigSource, ErrorKind, FetchedRecord, Fetcher, FetcherConfig,
-    OffsetSpec, TopicDescription,
+    OffsetSpec, TopicMetadata,
 };
 use millstream_protocol::access::AclOperation;
-use millstream_protocol::batch::{BatchBuilder, Compression, Header};
+use millstream_protocol::batch::{BatchBuilder, Compression, HeaderRef};
 use millstream_protocol::{LeaderEpoch, Offset, TopicPartition};
 use millstream_resources::DeclaredQuota;
 
@@ -83,9 +83,9 @@ pub(super) async fn run(client: &Client, target: &Path) -> Outcome {
 }
 
 /// A listing leaves out what its user may not describe, and the brokers' disks do not.
-async fn check_all_visible(client: &Client, listed: &[TopicDescription]) -> Outcome {
+async fn check_all_visible(client: &Client, listed: &[TopicMetadata]) -> Outcome {
     let mut others = BTreeSet::new();
-    for broker in client.brokers().await? {
+    for broker in client.list_brokers().await? {
         others.extend(client.replica_sizes(broker.id).await?.into_keys().map(|it| it.topic));
     }
     listed.iter().for_each(|topic| _ = others.remove(&topic.name));
@@ -173,7 +173,7 @@ impl<'a> Batches<'a> {
             self.base = record.offset;
         }
         let headers =
-            record.headers.iter().map(|(key, value)| Header { key, value: value.as_deref() });
+            record.headers.iter().map(|(name, value)| HeaderRef { name, value: value.as_deref() });
         self.open.push(
             record.timestamp.unwrap_or(-1),
             record.key.as_deref(),

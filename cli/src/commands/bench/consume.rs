@@ -24,7 +24,7 @@ pub(super) struct Range {
     from: Start,
     /// Stop after this many records [default: at the current end, unless starting there]
     #[arg(long, value_name = "N")]
-    records: Option<u64>,
+    count: Option<u64>,
     /// Stop after this long
     #[arg(long, value_parser = parse_duration)]
     duration: Option<Duration>,
@@ -37,10 +37,10 @@ impl Range {
         topic: &str,
         interrupt: &Interrupt,
     ) -> Outcome<Report> {
-        let follows = self.records.is_some() || self.duration.is_some() || self.from == Start::End;
+        let follows = self.count.is_some() || self.duration.is_some() || self.from == Start::End;
         let options = ReadOptions::new(self.from);
         let options = if follows { options } else { options.until(Until::End) };
-        let progress = Progress::of_records(self.records);
+        let progress = Progress::of_records(self.count);
         let (bar, started, started_micros) = (progress.bar(), Instant::now(), now_micros());
         let count = move |mut counts: Box<Counts>, value: Bytes| {
             counts.records += 1;
@@ -55,7 +55,7 @@ impl Range {
         };
         let switch = KillSwitch::new();
         let values = log.topic(topic, Raw).values(options).shared_kill_switch(&switch);
-        let values = values.take(self.records.unwrap_or(u64::MAX));
+        let values = values.take(self.count.unwrap_or(u64::MAX));
         let mut running = values.run_with(Sink::fold(Box::new(Counts::new()), count));
         tokio::select! {
             counts = &mut running => return Ok(counts?.report(started.elapsed())),

@@ -29,7 +29,7 @@ const MAX_WAITING_BATCHES: usize = 1024;
 pub(super) struct Load {
     /// Stop after this many records [default: 1000000, without --duration]
     #[arg(long, value_name = "N")]
-    records: Option<u64>,
+    count: Option<u64>,
     /// Stop after this long
     #[arg(long, value_parser = parse_duration)]
     duration: Option<Duration>,
@@ -86,7 +86,7 @@ impl Load {
     ) -> Outcome<Report> {
         let (producer, partitions) =
             unless_interrupted(interrupt, self.prepare(log, topic)).await?;
-        let limit = self.records.or(self.duration.is_none().then_some(DEFAULT_RECORDS));
+        let limit = self.count.or(self.duration.is_none().then_some(DEFAULT_RECORDS));
         let progress = Progress::of_records(limit);
         let text = std::iter::repeat_with(|| fastrand::u8(b'A'..=b'Z'));
         let text: Vec<u8> = text.take(TEXT_BYTES + self.size as usize).collect();
@@ -96,7 +96,7 @@ impl Load {
         let (sender, mut sent) = mpsc::channel(MAX_WAITING_BATCHES);
         // A thread sleeps far more precisely than the runtime's timers, which add a millisecond.
         let generator = tokio::task::spawn_blocking(move || {
-            let load = Self { records: limit, ..self };
+            let load = Self { count: limit, ..self };
             load.generate(&text, schedule, &producer, &partitions, &sender)
         });
 
@@ -143,7 +143,7 @@ impl Load {
         sent: &mpsc::Sender<Sent>,
     ) -> millstream_client::Result<()> {
         let runtime = tokio::runtime::Handle::current();
-        let (limit, size) = (self.records.unwrap_or(u64::MAX), self.size as usize);
+        let (limit, size) = (self.count.unwrap_or(u64::MAX), self.size as usize);
         let end = self.duration.map_or(u64::MAX, |duration| duration.as_micros() as u64);
         let (mut next, mut value, mut stamped) = (0, vec![0; size], None);
         for partition in partitions.iter().cycle() {

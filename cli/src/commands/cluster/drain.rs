@@ -90,7 +90,7 @@ impl Drain {
 
     async fn undo(&self, mover: &Mover<'_>) -> Outcome {
         let node = self.node;
-        self.mark(mover.client, ConfigChange::reset(PLACEMENT)).await?;
+        self.mark(mover.client, ConfigChange::unset(PLACEMENT)).await?;
         mover.cancel(|_, moving| moving.removing.contains(&node)).await?;
         throttle::lift(mover.client).await?;
         note(format_args!(
@@ -102,7 +102,7 @@ impl Drain {
     async fn mark(&self, client: &Client, change: ConfigChange) -> Outcome {
         match client.alter_configs(&ConfigResource::Broker(self.node), vec![change]).await {
             // Kafka refuses for a broker that is down, and would not heed the mark anyway.
-            Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::NotFound) => {
+            Err(error) if matches!(error.kind(), ErrorKind::Invalid | ErrorKind::NotFound) => {
                 note(format_args!("The node's {PLACEMENT} stays as it is: {error}"));
                 Ok(())
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use indicatif::HumanBytes;
-use millstream_client::{Client, Election, OffsetSpec, PartitionDescription};
+use millstream_client::{Client, Election, OffsetSpec, PartitionMetadata};
 use millstream_placement::partitions;
 use millstream_protocol::{NodeId, TopicPartition};
 use tokio::time::timeout;
@@ -77,7 +77,7 @@ impl Elect {
         // Without a controller, what is offline may be out of date and nothing can be elected.
         client.list_reassignments().await?;
         let topics = client.list_topics().await?;
-        let running: BTreeSet<_> = client.brokers().await?.iter().map(|it| it.id).collect();
+        let running: BTreeSet<_> = client.list_brokers().await?.iter().map(|it| it.id).collect();
         let (offline, hopeless): (Vec<_>, Vec<_>) = partitions(&topics)
             .filter(|(name, partition)| partition.leader.is_none() && self.covers(name))
             .partition(|(_, partition)| partition.replicas.iter().any(|it| running.contains(it)));
@@ -104,7 +104,7 @@ impl Elect {
 
 async fn losses(
     client: &Client,
-    offline: &[(TopicPartition, &PartitionDescription)],
+    offline: &[(TopicPartition, &PartitionMetadata)],
     running: BTreeSet<NodeId>,
 ) -> Table<4> {
     let sizes = Sizes::on(client, running.clone()).await;
@@ -159,7 +159,7 @@ pub(super) async fn restore_preferred_leaders(
     client: &Client,
     covers: impl Fn(&TopicPartition) -> bool,
 ) -> Outcome<Restored> {
-    let is_preferred = |it: &PartitionDescription| it.leader == it.replicas.first().copied();
+    let is_preferred = |it: &PartitionMetadata| it.leader == it.replicas.first().copied();
     let topics = client.list_topics().await?;
     let astray = partitions(&topics).filter(|(name, it)| covers(name) && !is_preferred(it));
     let astray: Vec<_> = astray.map(|(name, _)| name).collect();

@@ -151,7 +151,7 @@ impl<'a> Mover<'a> {
         &self,
         moving: &BTreeMap<TopicPartition, Reassignment>,
     ) -> Outcome<Vec<NodeId>> {
-        let running = self.client.brokers().await?;
+        let running = self.client.list_brokers().await?;
         let takers = moving.values().flat_map(|moving| moving.adding.iter().copied());
         Ok(takers.filter(|node| !running.iter().any(|broker| broker.id == *node)).collect())
     }

@@ -1,6 +1,6 @@
 //! `millstream cluster rebalance`, and `topic alter --replicas`.
 
-use millstream_client::{Client, TopicDescription};
+use millstream_client::{Client, TopicMetadata};
 use millstream_placement::{Goal, Obstacle, Survey};
 
 use super::elect::restore_preferred_leaders;
@@ -61,7 +61,7 @@ impl Rebalance {
     /// Says how many partitions changed.
     async fn rearrange(&self, mover: &Mover<'_>, goal: Goal) -> Outcome<usize> {
         let survey = mover.settled_survey().await?;
-        let wanted_replicas = |topic: &TopicDescription, present| match self.replicas {
+        let wanted_replicas = |topic: &TopicMetadata, present| match self.replicas {
             Some(count) if !topic.is_internal || !self.topic.is_empty() => count.into(),
             _ => present,
         };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use millstream_client::{ClusterDescription, QuorumDescription, Reassignment, TopicDescription};
+use millstream_client::{ClusterDescription, QuorumDescription, Reassignment, TopicMetadata};
 use millstream_placement::partitions;
 use millstream_protocol::{NodeId, TopicPartition};
 use serde::Serialize;
@@ -19,7 +19,7 @@ pub(super) struct Findings {
     pub(super) draining: BTreeSet<NodeId>,
     /// None without a controller.
     pub(super) quorum: Option<QuorumDescription>,
-    pub(super) topics: Vec<TopicDescription>,
+    pub(super) topics: Vec<TopicMetadata>,
     pub(super) minimums: BTreeMap<String, usize>,
     pub(super) moves: BTreeMap<TopicPartition, Reassignment>,
 }

@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use millstream_client::{
-    Client, ConfigResource, QuorumDescription, Reassignment, TopicDescription,
-};
+use millstream_client::{Client, ConfigResource, QuorumDescription, Reassignment, TopicMetadata};
 use millstream_placement::{broker_configs, is_draining};
 use millstream_protocol::TopicPartition;
 use tokio::time::{sleep, timeout};
@@ -95,7 +93,7 @@ async fn ask_controller(
 }
 
 /// `min.insync.replicas` of each topic that has a replica out of sync.
-async fn minimums(client: &Client, topics: &[TopicDescription]) -> BTreeMap<String, usize> {
+async fn minimums(client: &Client, topics: &[TopicMetadata]) -> BTreeMap<String, usize> {
     let lagging = topics.iter().filter(|topic| {
         topic.partitions.iter().any(|it| it.in_sync_replicas.len() < it.replicas.len())
     });

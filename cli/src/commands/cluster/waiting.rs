@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use millstream_client::{Client, PartitionDescription};
+use millstream_client::{Client, PartitionMetadata};
 use millstream_placement::partitions;
 use millstream_protocol::TopicPartition;
 use tokio::time::{Instant, sleep};
@@ -16,7 +16,7 @@ const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(10);
 /// Waits a while for every partition to be as `expected`, and gives those that are not.
 pub(super) async fn await_partitions(
     client: &Client,
-    expected: impl Fn(&TopicPartition, &PartitionDescription) -> bool,
+    expected: impl Fn(&TopicPartition, &PartitionMetadata) -> bool,
 ) -> Outcome<Vec<TopicPartition>> {
     let deadline = Instant::now() + PROPAGATION_TIMEOUT;
     loop {

@@ -7,7 +7,7 @@ mod status;
 use std::path::PathBuf;
 
 use futures::future::OptionFuture;
-use millstream_connect::{Connectors, Kind, Registry, Settings};
+use millstream_connect::{ConnectorTypes, Connectors, Kind, Settings};
 use millstream_log::Log;
 
 use crate::connection::{Connection, IfMissing};
@@ -114,32 +114,25 @@ impl Connect {
         matches!(self.action, Action::Worker { .. })
     }
 
-    pub(crate) async fn run(self, registry: Registry, interrupt: Interrupt) -> Outcome {
+    pub(crate) async fn run(self, types: ConnectorTypes, interrupt: Interrupt) -> Outcome {
         match self.action {
             Action::Run { file, until, http, listening } => {
                 let listener = OptionFuture::from(http.as_deref().map(|it| listening.bind(it)))
                     .await
                     .transpose()?;
-                run::run(&file, until.is_some(), listener, registry, &self.connection, interrupt)
-                    .await
+                run::run(&file, until.is_some(), listener, types, &self.connection, interrupt).await
             }
             Action::Check { file } => {
-                unless_interrupted(&interrupt, run::check(&file, &registry)).await
+                unless_interrupted(&interrupt, run::check(&file, &types)).await
             }
             Action::Release { file } => {
-                unless_interrupted(&interrupt, run::release(&file, &registry)).await
+                unless_interrupted(&interrupt, run::release(&file, &types)).await
             }
             Action::Worker { group, http, listening } => {
-                run::serve(
-                    &group,
-                    listening.bind(&http).await?,
-                    registry,
-                    &self.connection,
-                    interrupt,
-                )
-                .await
+                run::serve(&group, listening.bind(&http).await?, types, &self.connection, interrupt)
+                    .await
             }
-            Action::Types { name } => types(&registry, name.as_deref()),
+            Action::Types { name } => list_types(&types, name.as_deref()),
             Action::Control(control) => {
                 let work = async |log: &Log| unless_interrupted(&interrupt, control.run(log)).await;
                 self.connection.with_log(IfMissing::Fail, &interrupt, work).await
@@ -182,8 +175,8 @@ impl Control {
     }
 }
 
-fn types(registry: &Registry, name: Option<&str>) -> Outcome {
-    let mut plugins = Vec::from_iter(registry.plugins());
+fn list_types(types: &ConnectorTypes, name: Option<&str>) -> Outcome {
+    let mut plugins = Vec::from_iter(types.all());
     plugins.sort_by_key(|it| (it.type_name, it.kind == Kind::Sink));
     let Some(name) = name else {
         let mut table = Table::new(["TYPE", "KIND", "GUARANTEE"]);

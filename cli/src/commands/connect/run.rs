@@ -1,11 +1,10 @@
 //! The commands that run connectors, or try to.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use futures::future::join_all;
-use millstream_connect::{Config, Kind, Registry, Worker};
+use millstream_connect::{Config, ConnectorTypes, Kind, Worker};
 use millstream_http::Listener;
 use millstream_log::Log;
 
@@ -24,21 +23,21 @@ pub(super) async fn run(
     files: &[PathBuf],
     stops_at_end: bool,
     listener: Option<Listener>,
-    registry: Registry,
+    types: ConnectorTypes,
     connection: &Connection,
     interrupt: Interrupt,
 ) -> Outcome {
     let configs = read(files)?;
-    configs.iter().try_for_each(|config| registry.validate(config))?;
+    configs.iter().try_for_each(|config| types.validate(config))?;
     let work = async |log: &Log| {
-        let worker = Worker::new(log, registry);
+        let worker = Worker::new(log, types);
         let metrics = match listener {
             Some(listener) => Some(worker.serve_metrics(&configs, listener).await?),
             None => None,
         };
         metrics.iter().for_each(|it| note(format_args!("The metrics are at {}", it.url())));
-        let tasks = match stops_at_end {
-            true => worker.run_to_end(&configs, interrupt.clone()).await?,
+        let summary = match stops_at_end {
+            true => worker.run_to_end_or(&configs, interrupt.clone()).await?,
             false => {
                 note(format_args!(
                     "Running {}. Ctrl-C stops",
@@ -47,13 +46,9 @@ pub(super) async fn run(
                 worker.run_until(&configs, interrupt.clone()).await?
             }
         };
-        let mut totals = BTreeMap::<_, (u64, u64)>::new();
-        for (name, task) in &tasks {
-            let total = totals.entry(name.as_str()).or_default();
-            *total = (total.0 + task.records, total.1 + task.dead_letters);
-        }
         for config in &configs {
-            let (records, letters) = totals[config.name()];
+            let (records, letters) =
+                (summary.records(config.name()), summary.dead_letters(config.name()));
             let letters = if letters > 0 {
                 format!(", and {}", counted(letters, "dead letter"))
             } else {
@@ -75,10 +70,10 @@ pub(super) async fn run(
     connection.with_log(IfMissing::Create, &interrupt, work).await
 }
 
-pub(super) async fn check(files: &[PathBuf], registry: &Registry) -> Outcome {
+pub(super) async fn check(files: &[PathBuf], types: &ConnectorTypes) -> Outcome {
     let configs = read(files)?;
     let outcomes =
-        join_all(configs.iter().map(|it| tokio::time::timeout(CHECK_TIMEOUT, registry.check(it))))
+        join_all(configs.iter().map(|it| tokio::time::timeout(CHECK_TIMEOUT, types.check(it))))
             .await;
     let mut failed = 0;
     for (index, (config, outcome)) in configs.iter().zip(outcomes).enumerate() {
@@ -103,9 +98,9 @@ pub(super) async fn check(files: &[PathBuf], registry: &Registry) -> Outcome {
     }
 }
 
-pub(super) async fn release(files: &[PathBuf], registry: &Registry) -> Outcome {
+pub(super) async fn release(files: &[PathBuf], types: &ConnectorTypes) -> Outcome {
     for config in read(files)?.iter().filter(|it| it.kind() == Kind::Source) {
-        match &registry.release(config).await?[..] {
+        match &types.release(config).await?[..] {
             [] => note(format_args!("source {}: there is nothing to remove", config.name())),
             removed => {
                 note(format_args!("source {}: removed {}", config.name(), removed.join(" and ")))
@@ -123,13 +118,13 @@ pub(super) fn printable_lines(text: &str) -> String {
 pub(super) async fn serve(
     group: &str,
     listener: Listener,
-    registry: Registry,
+    types: ConnectorTypes,
     connection: &Connection,
     interrupt: Interrupt,
 ) -> Outcome {
     let (address, url) = (listener.address, listener.url());
     let work = async |log: &Log| {
-        let mut worker = Worker::new(log, registry);
+        let mut worker = Worker::new(log, types);
         if address.ip().is_unspecified() {
             worker = worker.id(&format!(
                 "{}:{}",

@@ -87,7 +87,7 @@ impl Dump {
                 (batch.records(MAX_DECOMPRESSED_BYTES).map_err(failed)?, Vec::new());
             while let Some(record) = records.next().transpose().map_err(failed)? {
                 let headers = record.headers.map(|it| {
-                    insert_bytes(json!({}), [("key", Some(it.key)), ("value", it.value)])
+                    insert_bytes(json!({}), [("key", Some(it.name)), ("value", it.value)])
                 });
                 let described = json!({ "offset": record.offset.0, "timestamp": record.timestamp, "headers": Value::from_iter(headers) });
                 listed

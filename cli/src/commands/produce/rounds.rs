@@ -8,7 +8,7 @@ use indicatif::HumanCount;
 use millstream_client::partition_for_key;
 use millstream_log::Timestamp;
 use millstream_protocol::PartitionId;
-use millstream_protocol::batch::{BatchBuilder, Header};
+use millstream_protocol::batch::{BatchBuilder, HeaderRef};
 use millstream_schemas::AsJson;
 use tokio::sync::mpsc;
 
@@ -103,8 +103,10 @@ impl Plan {
         let value = Some(value).filter(|value| !(self.empty_is_tombstone && value.is_empty()));
         let (key, value) = (self.encode(0, key.as_deref())?, self.encode(1, value)?);
         let (key, value) = (key.as_deref(), value.as_deref());
-        let headers = (self.headers.iter())
-            .map(|(key, value)| Header { key: key.as_bytes(), value: Some(value.as_bytes()) });
+        let headers = (self.headers.iter()).map(|(name, value)| HeaderRef {
+            name: name.as_bytes(),
+            value: Some(value.as_bytes()),
+        });
         let by_key = || key.map(|key| partition_for_key(key, self.partition_count).0);
         let chosen = self.partition.or_else(by_key).map(|partition| partition as usize);
 

@@ -275,14 +275,18 @@ fn addresses(list: &str) -> Result<Addresses, String> {
     Ok(addresses)
 }
 
-/// Every setting that has one of Kafka's dotted names, with its default.
+/// Every setting, and the default of each that has one of Kafka's names.
 pub(super) fn reference() -> String {
     let config = BrokerConfig::default();
     let fixed = FIXED.iter().map(|fixed| (fixed.name, (fixed.get)(&config).to_string()));
     let defaults = CONFIGS.iter().map(|config| (config.broker_name, config.default.to_owned()));
     let settings: BTreeMap<_, _> = fixed.chain(defaults).collect();
     let lines = settings.iter().map(|(name, default)| format!("\n  {name} = {default}"));
-    "Settings, with their defaults:".to_owned() + &lines.collect::<String>()
+    let others = Vec::from_iter(names().filter(|name| !settings.contains_key(name))).join(", ");
+    format!(
+        "Settings, with their defaults:{}\n\nOther settings: {others}",
+        String::from_iter(lines)
+    )
 }
 
 #[cfg(test)]

@@ -16,11 +16,6 @@ import { get, live } from "./server.js";
  * @typedef {Listed & { points: ReturnType<typeof observe> }} Rated
  */
 
-/** Those that apps and workers keep for themselves, which a broker does not mark. */
-const INTERNAL_NAME = /^__|-(changelog|repartition)$|(^|-)millstream-/;
-
-const isInternal = (/** @type {Listed} */ topic) => topic.internal || INTERNAL_NAME.test(topic.name);
-
 /** @param {Listed} topic */
 function health({ offline, under_replicated }) {
   if (offline > 0) return badge(`${offline} offline`);
@@ -35,7 +30,7 @@ export function topics(signal) {
   const listing = h("div");
   const list = () => {
     const wanted = filter.value.trim().toLowerCase();
-    const shown = all.filter((it) => (internal.checked || !isInternal(it)) && it.name.toLowerCase().includes(wanted));
+    const shown = all.filter((it) => (internal.checked || !it.internal) && it.name.toLowerCase().includes(wanted));
     const whenEmpty = wanted ? "No topic matches." : "There are no topics that you may see.";
     show(
       listing,

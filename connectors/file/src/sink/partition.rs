@@ -7,9 +7,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use millstream_connect::kit::decode_whole;
 use millstream_connect::kit::{fenced, io_failure};
 use millstream_connect::{Claim, Mark};
-use millstream_core::{Error, ErrorKind};
+use millstream_core::Error;
 use millstream_log::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -115,10 +116,7 @@ impl Partition {
         else {
             return Ok(None);
         };
-        let state = serde_json::from_slice::<State>(&bytes).ok().filter(|it| it.version == VERSION);
-        let problem =
-            || format!("{} is damaged, or from a newer Millstream", self.state_path.display());
-        state.map(Some).ok_or_else(|| Error::new(ErrorKind::Codec, problem()))
+        decode_whole(VERSION, &self.state_path.display().to_string(), &bytes).map(Some)
     }
 
     fn store(&self) -> io::Result<()> {

@@ -45,7 +45,7 @@ capture_settings! {
         /// `#`, `?` or `%` in the password.
         url: String,
         /// The PEM certificates to check the server's by. It turns TLS on.
-        ca_file: Option<PathBuf>,
+        tls_ca: Option<PathBuf>,
         /// Its id as a replica, which no other may have. The default is a random one.
         server_id: Option<u32>,
     }
@@ -69,7 +69,7 @@ impl MysqlCdc {
     }
 
     async fn connect(&self) -> Outcome<Conn> {
-        let mut connection = connect(&self.url, self.ca_file.as_deref()).await?;
+        let mut connection = connect(&self.url, self.tls_ca.as_deref()).await?;
         connection.query_drop(SESSION).await.map_err(failure).map(|()| connection)
     }
 }

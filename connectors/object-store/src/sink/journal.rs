@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use millstream_connect::kit::decode_whole;
 use millstream_connect::kit::fenced;
 use millstream_connect::{Claim, Mark, SinkPart};
 use millstream_core::{Error, ErrorKind};
@@ -127,16 +128,12 @@ impl Journal {
 
     async fn entry(&self, number: u64) -> Result<Entry, Error> {
         let path = self.entry_path(number)?;
-        let entry = serde_json::from_slice::<Entry>(
-            &store::read(&self.store, &path).await?.unwrap_or_default(),
-        );
-        let problem = || {
-            Error::new(
-                ErrorKind::Codec,
-                format!("{path} is missing, damaged, or from a newer Millstream"),
-            )
-        };
-        entry.ok().filter(|it| it.version == VERSION).ok_or_else(problem)
+        let missing = || Error::new(ErrorKind::Codec, format!("{path} is missing"));
+        decode_whole(
+            VERSION,
+            path.as_ref(),
+            &store::read(&self.store, &path).await?.ok_or_else(missing)?,
+        )
     }
 
     /// Deletes those that have been published or can never be. One for the next entry may still

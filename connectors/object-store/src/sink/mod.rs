@@ -123,10 +123,10 @@ impl SinkConnector for ObjectStoreSink {
     }
 
     fn batching(&self) -> Batching {
-        let mut batching = Batching::default();
-        (batching.max_records, batching.max_bytes, batching.linger) =
-            (usize::MAX, self.flush_size.0, self.flush_after.0);
-        batching
+        Batching::default()
+            .max_records(usize::MAX)
+            .max_bytes(self.flush_size.0)
+            .linger(self.flush_after.0)
     }
 }
 

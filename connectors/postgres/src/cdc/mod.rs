@@ -32,7 +32,7 @@ capture_settings! {
         /// the server's certificate checked. Percent-encode any `@`, `/` or `%` in the password.
         url: String,
         /// The PEM certificates to check it by, in place of the system's. It turns TLS on.
-        ca_file: Option<PathBuf>,
+        tls_ca: Option<PathBuf>,
         /// The replication slot, which is created if it is missing. The default is `millstream_NAME`.
         slot: Option<String>,
         /// The publication, which is created and added to as needed. The default is `millstream_NAME`.
@@ -125,7 +125,7 @@ impl SourceConnector for PostgresCdc {
         ];
         let query = config.choose("database.sslmode", &modes)?;
         config.url("postgres", 5432, None, query)?;
-        config.carry("database.sslrootcert", "ca_file", None);
+        config.carry("database.sslrootcert", "tls_ca", None);
         config.carry("slot.name", "slot", Some("debezium"));
         config.carry("publication.name", "publication", Some("dbz_publication"));
         let modes = [

@@ -41,7 +41,7 @@ impl Server {
         reporter: Reporter,
         is_temporary: bool,
     ) -> Outcome<Self> {
-        let connection = connect(&settings.url, settings.ca_file.as_deref()).await?;
+        let connection = connect(&settings.url, settings.tls_ca.as_deref()).await?;
         let (catalog, lag) = (Arc::new(Catalog::new(connection, capture).await?), Lag::default());
         let slot = match is_temporary {
             true => format!("millstream_{}", Uuid::new_v4().simple()),
@@ -54,7 +54,7 @@ impl Server {
     }
 
     async fn wire(&self, replicates: bool) -> Outcome<Wire> {
-        Wire::open(&self.settings.url, self.settings.ca_file.as_deref(), replicates).await
+        Wire::open(&self.settings.url, self.settings.tls_ca.as_deref(), replicates).await
     }
 
     /// Where the slot has been confirmed to, if it exists; and then `None` if it has lost its WAL.

@@ -150,10 +150,10 @@ impl Outgoing {
 }
 
 impl Wire {
-    pub(super) async fn open(url: &str, ca_file: Option<&Path>, replicates: bool) -> Outcome<Self> {
+    pub(super) async fn open(url: &str, tls_ca: Option<&Path>, replicates: bool) -> Outcome<Self> {
         let config = parse_url(url)?;
         let opened = tokio::time::timeout(CONNECT_TIMEOUT, async {
-            let (socket, outgoing) = tokio::io::split(dial(&config, ca_file).await?);
+            let (socket, outgoing) = tokio::io::split(dial(&config, tls_ca).await?);
             let incoming = Incoming { socket, buffer: BytesMut::new() };
             let mut wire = Self { incoming, outgoing: Outgoing(outgoing) };
             wire.log_in(&config, replicates).await.map(|()| wire)
@@ -249,7 +249,7 @@ impl Wire {
     }
 }
 
-async fn dial(config: &Config, ca_file: Option<&Path>) -> Outcome<Box<dyn Socket>> {
+async fn dial(config: &Config, tls_ca: Option<&Path>) -> Outcome<Box<dyn Socket>> {
     let port = config.get_ports().first().copied().unwrap_or(5432);
     let host = match &config.get_hosts()[0] {
         Host::Tcp(host) => host,
@@ -267,7 +267,7 @@ async fn dial(config: &Config, ca_file: Option<&Path>) -> Outcome<Box<dyn Socket
         .map_err(lost)?;
     #[cfg(target_os = "linux")]
     SockRef::from(&socket).set_tcp_user_timeout(Some(4 * KEEPALIVE)).map_err(lost)?;
-    if config.get_ssl_mode() != SslMode::Require && ca_file.is_none() {
+    if config.get_ssl_mode() != SslMode::Require && tls_ca.is_none() {
         return Ok(Box::new(socket));
     }
     let mut request = BytesMut::new();
@@ -277,6 +277,6 @@ async fn dial(config: &Config, ca_file: Option<&Path>) -> Outcome<Box<dyn Socket
         return Err(bad_setting("url", "the server does not offer TLS"));
     }
     let name = host.clone().try_into().map_err(|cause| bad_setting("url", cause))?;
-    let secured = TlsConnector::from(Arc::new(tls_config(ca_file)?)).connect(name, socket).await;
+    let secured = TlsConnector::from(Arc::new(tls_config(tls_ca)?)).connect(name, socket).await;
     Ok(Box::new(secured.map_err(lost)?))
 }

@@ -23,7 +23,7 @@ pub struct Change<T> {
     /// The new row, unless it was deleted.
     pub after: Option<T>,
     /// Where and when.
-    pub source: ChangeSource,
+    pub source: ChangeOrigin,
 }
 
 /// What happened to a row.
@@ -50,7 +50,7 @@ pub enum Operation {
 /// Where and when a change was made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct ChangeSource {
+pub struct ChangeOrigin {
     /// The database.
     #[serde(rename = "db")]
     pub database: String,
@@ -61,7 +61,7 @@ pub struct ChangeSource {
     ts_ms: i64,
 }
 
-impl ChangeSource {
+impl ChangeOrigin {
     /// When it was committed or copied, by the database's clock.
     pub fn time(&self) -> Timestamp {
         Timestamp::from_millis(self.ts_ms)

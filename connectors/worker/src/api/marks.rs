@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use millstream_core::{Error, ErrorKind};
+use millstream_log::versioned::unknown_version;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -51,9 +52,15 @@ impl FromStr for Mark {
             let (topic_id, pass) = (topic_id.parse().ok()?, pass.parse().ok()?);
             Some(Self { topic_id, pass, offset: offset.parse().ok()? })
         };
-        let problem =
-            || format!("the stored offset {text:.120?} is damaged, or from a newer Millstream");
-        parse().ok_or_else(|| Error::new(ErrorKind::Codec, problem()))
+        parse().ok_or_else(|| {
+            match text.split(' ').next().filter(|it| *it != VERSION && it.parse::<u32>().is_ok()) {
+                Some(version) => unknown_version("the stored offset", version),
+                None => Error::new(
+                    ErrorKind::Codec,
+                    format!("the stored offset {text:.120?} is damaged"),
+                ),
+            }
+        })
     }
 }
 
@@ -135,6 +142,10 @@ mod tests {
         let mark = Mark { topic_id: Uuid::from_u128(1), pass: Uuid::from_u128(2), offset: 7 };
         let text = "1 7 00000000000000000000000000000001 00000000000000000000000000000002";
         assert_eq!((mark.to_string().as_str(), text.parse::<Mark>().unwrap()), (text, mark));
-        assert!(text.replacen('1', "2", 1).parse::<Mark>().is_err());
+        let refusal = |text: &str| text.parse::<Mark>().unwrap_err().to_string();
+        assert!(
+            refusal("2 x").contains("needs a newer Millstream")
+                && refusal("1 x").contains("damaged")
+        );
     }
 }

@@ -12,13 +12,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-pub use change::{Change, ChangeSource, Operation};
+pub use change::{Change, ChangeOrigin, Operation};
 pub use marks::{Claim, Mark};
 pub use message::Message;
 use millstream_core::{Error, ErrorKind};
 pub use other_log::OtherLog;
 use parking_lot::Mutex;
-pub use pipeline::{changes, follow, sink, source};
+pub use pipeline::{changes, sink, source, source_to_end};
 use serde::de::DeserializeOwned;
 pub use sink::{Batching, Premature, SinkBatch, SinkConnector, SinkContext, SinkPart, SinkTask};
 pub use source::{SourceBatch, SourceConnector, SourceContext};

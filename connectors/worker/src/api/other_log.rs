@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use millstream_client::Security;
 use millstream_core::Error;
-use millstream_log::host::from_client;
 use millstream_log::{Location, Log};
 use serde::{Deserialize, Serialize};
 
@@ -24,9 +23,7 @@ impl OtherLog {
     /// Connects. A missing directory becomes a log if it is to `create` one.
     pub async fn open(&self, create: bool) -> Result<Log, Error> {
         let security = self.client_config.as_ref().map(Security::from_properties).transpose();
-        let options = Log::options()
-            .create(create)
-            .security(security.map_err(from_client)?.unwrap_or_default());
+        let options = Log::options().create(create).security(security?.unwrap_or_default());
         options.open(&self.location).await
     }
 }

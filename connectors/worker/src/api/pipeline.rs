@@ -12,40 +12,40 @@ use uuid::Uuid;
 use super::{
     Change, Claim, Mark, Message, Reporter, SinkBatch, SinkContext, SinkPart, SourceContext,
 };
-use crate::registry::{AnyTask, Role};
-use crate::{Config, Registry, invalid};
+use crate::prepared::{AnyTask, Role};
+use crate::{Config, ConnectorTypes, invalid};
 
 const MIN_LINGER: Duration = Duration::from_millis(10);
 
 /// What the source connector of `config` has, from its beginning to its current end.
 ///
 /// Input that it cannot read fails the stream. Its transforms apply.
-pub fn source(registry: &Registry, config: &Config) -> Result<Source<Message>, Error> {
-    read(registry, config, true)
+pub fn source_to_end(types: &ConnectorTypes, config: &Config) -> Result<Source<Message>, Error> {
+    read(types, config, true)
 }
 
-/// Like [`source`], but it goes on with whatever comes. An outage fails the stream.
-pub fn follow(registry: &Registry, config: &Config) -> Result<Source<Message>, Error> {
-    read(registry, config, false)
+/// Like [`source_to_end`], but it goes on with whatever comes. An outage fails the stream.
+pub fn source(types: &ConnectorTypes, config: &Config) -> Result<Source<Message>, Error> {
+    read(types, config, false)
 }
 
 /// The rows of the tables that `config` captures, and then their changes, with no log.
 ///
 /// Nothing keeps its place, so each run begins with a copy. It leaves no replication slot behind.
 pub fn changes<T: DeserializeOwned + Send + 'static>(
-    registry: &Registry,
+    types: &ConnectorTypes,
     config: &Config,
 ) -> Result<Source<Change<T>>, Error> {
-    let events = follow(registry, config)?.filter_map(|message| message.value);
+    let events = source(types, config)?.filter_map(|message| message.value);
     Ok(events.try_map(|event| Ok(serde_json::from_slice(&event)?)))
 }
 
 fn read(
-    registry: &Registry,
+    types: &ConnectorTypes,
     config: &Config,
     stops_at_end: bool,
 ) -> Result<Source<Message>, Error> {
-    let prepared = registry.prepare(config)?;
+    let prepared = types.prepare(config)?;
     let Role::Source(connector) = prepared.role.clone() else {
         return Err(invalid(format!("{} is a sink", config.name())));
     };
@@ -75,8 +75,8 @@ fn read(
 /// Writes messages through the sink connector of `config`, at least once. It needs no `topics`.
 ///
 /// A message that the target rejects fails the stream. Its transforms apply.
-pub fn sink(registry: &Registry, config: &Config) -> Result<Sink<Message>, Error> {
-    let prepared = registry.prepare(&config.clone().set("topics", "*"))?;
+pub fn sink(types: &ConnectorTypes, config: &Config) -> Result<Sink<Message>, Error> {
+    let prepared = types.prepare(&config.clone().set("topics", "*"))?;
     let Role::Sink(connector) = prepared.role.clone() else {
         return Err(invalid(format!("{} is a source", config.name())));
     };

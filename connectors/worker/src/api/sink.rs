@@ -44,6 +44,7 @@ impl SinkContext {
 /// When a batch is written: once it is full, or its first record has waited for `linger`.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
+#[must_use]
 pub struct Batching {
     /// The most records in one.
     pub max_records: usize,
@@ -51,6 +52,23 @@ pub struct Batching {
     pub max_bytes: usize,
     /// How long to wait for more.
     pub linger: Duration,
+}
+
+impl Batching {
+    /// Sets [`max_records`](field@Self::max_records).
+    pub fn max_records(self, max_records: usize) -> Self {
+        Self { max_records, ..self }
+    }
+
+    /// Sets [`max_bytes`](field@Self::max_bytes).
+    pub fn max_bytes(self, max_bytes: usize) -> Self {
+        Self { max_bytes, ..self }
+    }
+
+    /// Sets [`linger`](field@Self::linger).
+    pub fn linger(self, linger: Duration) -> Self {
+        Self { linger, ..self }
+    }
 }
 
 impl Default for Batching {
@@ -124,9 +142,15 @@ pub struct SinkPart<'a> {
 pub struct Premature(BoxError);
 
 impl Premature {
-    /// The error to fail the write with.
-    pub fn error(cause: impl Into<BoxError>) -> Error {
-        Error::new(ErrorKind::Failed, Self(cause.into()))
+    /// For this reason, which is a message or another error.
+    pub fn new(cause: impl Into<BoxError>) -> Self {
+        Self(cause.into())
+    }
+}
+
+impl From<Premature> for Error {
+    fn from(premature: Premature) -> Self {
+        Self::new(ErrorKind::Failed, premature)
     }
 }
 

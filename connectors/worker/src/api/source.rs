@@ -26,6 +26,7 @@ pub trait SourceConnector: Connector {
     const WRITES_TABLES: bool = false;
 
     /// The classes of other programs' connectors, whose configs [`translate`](Self::translate) takes.
+    #[doc(hidden)]
     const FOREIGN_CLASSES: &[&str] = &[];
 
     /// The batches of one task, from its last commit on. A task that completes stays done until it
@@ -33,6 +34,7 @@ pub trait SourceConnector: Connector {
     fn source(&self, context: SourceContext) -> Source<SourceBatch>;
 
     /// The log that takes its records and positions, if that is not the worker's.
+    #[doc(hidden)]
     fn destination(&self) -> Option<crate::OtherLog> {
         None
     }
@@ -43,6 +45,7 @@ pub trait SourceConnector: Connector {
     }
 
     /// Its own settings for the config of one of its [`FOREIGN_CLASSES`](Self::FOREIGN_CLASSES).
+    #[doc(hidden)]
     fn translate(foreign: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, Error> {
         Ok(foreign)
     }
@@ -66,9 +69,14 @@ impl SourceContext {
         &self.name
     }
 
-    /// This task's number, and how many there are. No two may set the same position.
-    pub fn task(&self) -> (u32, u32) {
-        (self.task, self.tasks)
+    /// This task's number, from 0. No two tasks may set the same position.
+    pub fn task(&self) -> u32 {
+        self.task
+    }
+
+    /// How many tasks share the work.
+    pub fn task_count(&self) -> u32 {
+        self.tasks
     }
 
     /// Whether to complete on catching up with what exists now.
@@ -91,6 +99,7 @@ impl SourceContext {
     }
 
     /// The worker's log, and the one that the records go to. A pipeline has neither.
+    #[doc(hidden)]
     pub fn logs(&self) -> Option<&(Log, Log)> {
         self.logs.as_ref()
     }
@@ -147,6 +156,7 @@ impl SourceBatch {
     }
 
     /// A message with no key for each of these parts of `buffer`. It is cheaper than making them.
+    #[doc(hidden)]
     pub fn of_values(topic: impl Into<Arc<str>>, buffer: Bytes, parts: Vec<Range<usize>>) -> Self {
         Self { values: Some(Values { topic: topic.into(), buffer, parts }), ..Self::default() }
     }
@@ -197,6 +207,7 @@ impl SourceBatch {
     }
 
     /// Lets it share a commit with those that follow, in spite of [`on_commit`](Self::on_commit).
+    #[doc(hidden)]
     #[must_use]
     pub fn unhurried(self) -> Self {
         Self { is_unhurried: true, ..self }

@@ -37,6 +37,7 @@ impl Settings {
     }
 
     /// Those that every connector has.
+    #[doc(hidden)]
     pub fn common() -> Self {
         Self::from_json_schema(schemars::schema_for!(super::Common))
     }

@@ -8,9 +8,8 @@ use bytes::Bytes;
 use millstream_client::{
     Client, FetcherConfig, NewTopic, OffsetSpec, Producer, ProducerConfig, ProducerRecord,
 };
-use millstream_control::{topics, versioned};
 use millstream_core::{Error, ErrorKind};
-use millstream_log::host::from_client;
+use millstream_log::{topics, versioned};
 use millstream_protocol::{Offset, PartitionId, TopicPartition};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -20,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Entry;
 
-pub(crate) const TOPIC: &str = "millstream-connectors";
+pub(crate) const TOPIC: &str = millstream_protocol::topic_names::CONNECTORS_TOPIC;
 const VERSION: u32 = 1;
 
 /// Only closed segments are compacted, and every start reads the whole topic.
@@ -62,7 +61,7 @@ impl Board {
     pub(crate) async fn open(client: &Client) -> Result<Self, Error> {
         let topic = NewTopic::new(TOPIC).partitions(1).config("cleanup.policy", "compact");
         let topic = topic.config("segment.bytes", SEGMENT_BYTES.to_string());
-        client.ensure_topic(topic).await.map_err(from_client)?;
+        client.ensure_topic(topic).await?;
         let (sender, view) = watch::channel(View::default());
         let follower = AbortOnDropHandle::new(tokio::spawn(follow(client.clone(), sender)));
         let board = Self {
@@ -109,6 +108,11 @@ impl Board {
         self.get(&format!("connector/{name}"))
     }
 
+    /// Fails for the first connector that this version cannot read.
+    pub(crate) fn check_readable(&self) -> Result<(), Error> {
+        self.names("connector/").iter().try_for_each(|name| self.connector(name).map(drop))
+    }
+
     /// Those that this version can read.
     pub(crate) fn connectors(&self) -> Vec<Entry> {
         let names = self.names("connector/");
@@ -128,9 +132,9 @@ impl Board {
         let record = value.map_or(record, |value| record.value(value));
         let producer =
             self.producer.get_or_try_init(|| self.client.producer(ProducerConfig::default()));
-        let producer = producer.await.map_err(from_client)?;
+        let producer = producer.await?;
         let written = async { producer.send(record).await?.await }.await;
-        self.reach(written.inspect_err(|_| producer.resume()).map_err(from_client)? + 1).await
+        self.reach(written.inspect_err(|_| producer.resume()).map_err(Error::from)? + 1).await
     }
 }
 
@@ -142,6 +146,12 @@ async fn follow(client: Client, view: watch::Sender<View>) {
             Ok(fetched) => view.send_modify(|view| {
                 for record in fetched.records().flatten() {
                     let key = String::from_utf8_lossy(&record.key.unwrap_or_default()).into_owned();
+                    if key.starts_with("connector/")
+                        && let Some(Err(error)) =
+                            record.value.as_ref().map(|it| decode::<Entry>(&key, it))
+                    {
+                        tracing::error!("{error}");
+                    }
                     match record.value {
                         // A copy, or each would keep its whole fetch in memory.
                         Some(value) => view.records.insert(key, Bytes::copy_from_slice(&value)),
@@ -155,7 +165,7 @@ async fn follow(client: Client, view: watch::Sender<View>) {
                 Some(available) => reader = fetcher.read(partition(), available.start),
                 None => {
                     let denial =
-                        Some(from_client(error)).filter(|it| it.kind() == ErrorKind::Unauthorized);
+                        Some(Error::from(error)).filter(|it| it.kind() == ErrorKind::Unauthorized);
                     view.send_modify(|view| view.denial = denial);
                     sleep(RETRY_DELAY).await;
                 }

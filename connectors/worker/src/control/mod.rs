@@ -19,7 +19,7 @@ pub(crate) use status::{HEARTBEAT_INTERVAL, Heartbeat};
 use uuid::Uuid;
 
 use crate::config::secrets;
-use crate::registry::{Prepared, Role};
+use crate::prepared::{Prepared, Role};
 use crate::{Config, invalid, task};
 
 const MAX_CONNECTORS: usize = 10_000;
@@ -56,10 +56,10 @@ impl Entry {
         if self.target == Target::Stopped { 0 } else { self.tasks }
     }
 
+    /// A status that this version cannot read may be that of a task which is running.
     fn is_live(&self, board: &Board) -> bool {
-        (0..self.tasks)
-            .filter_map(|task| Heartbeat::read(board, &self.config.name, task))
-            .any(|it| it.is_live())
+        let beat = |task| board.get::<Heartbeat>(&Heartbeat::key(&self.config.name, task));
+        (0..self.tasks).any(|task| beat(task).map_or(true, |it| it.is_some_and(|it| it.is_live())))
     }
 }
 
@@ -73,7 +73,7 @@ pub struct Connectors {
 impl Connectors {
     /// Those of `log`. It fails with [`ErrorKind::NotFound`] if no worker has ever run there.
     pub async fn open(log: &Log) -> Result<Self, Error> {
-        match millstream_control::topics::find(log.client(), BOARD_TOPIC).await? {
+        match millstream_log::topics::find(log.client(), BOARD_TOPIC).await? {
             Some(_) => Self::create(log).await,
             None => Err(Error::new(ErrorKind::NotFound, "no connector has run on this log")),
         }
@@ -86,6 +86,7 @@ impl Connectors {
     /// Every connector, by name.
     pub async fn list(&self) -> Result<Vec<ConnectorStatus>, Error> {
         self.board.catch_up().await?;
+        self.board.check_readable()?;
         Ok(self.board.connectors().iter().map(|entry| self.status_of(entry)).collect())
     }
 

@@ -1,10 +1,10 @@
 //! Reading and changing where connectors stand.
 
 use millstream_client::{CommittedOffset, GroupOffsets, Membership, OffsetSpec, ProducerRecord};
-use millstream_control::topics::{self, Offsets};
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Start;
-use millstream_log::host::{from_client, resolve_start};
+use millstream_log::host::resolve_start;
+use millstream_log::topics::{self, Offsets};
 use millstream_protocol::{Offset, PartitionId, TopicPartition};
 use serde::de::IgnoredAny;
 use uuid::Uuid;
@@ -47,7 +47,7 @@ impl Connectors {
                 .collect());
         }
         let committed = self.log.client().committed_offsets(&group_of(name), None).await;
-        Ok(committed.map_err(from_client)?.iter().map(|(at, it)| in_sink(at, it.offset)).collect())
+        Ok(committed?.iter().map(|(at, it)| in_sink(at, it.offset)).collect())
     }
 
     /// The change that takes a connector back to its beginning, or a sink to `start` in each of its
@@ -130,7 +130,7 @@ impl Connectors {
             }
             producer.commit().await
         };
-        write.await.map_err(from_client)
+        write.await.map_err(Error::from)
     }
 
     /// Checks `changes`, and gives a sink's as offsets that begin a new pass.

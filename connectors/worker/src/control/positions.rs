@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use millstream_client::{Client, FetcherConfig, NewTopic, OffsetSpec};
-use millstream_control::topics::{self, Stretch};
 use millstream_core::Error;
-use millstream_log::host::from_client;
+use millstream_log::topics::{self, Stretch};
 use millstream_protocol::Offset;
 use serde_json::value::RawValue;
 
 use super::board::{decode, encode};
 use crate::Message;
 
-pub(crate) const SUFFIX: &str = "-millstream-positions";
+pub(crate) const SUFFIX: &str = millstream_protocol::topic_names::POSITIONS_SUFFIX;
 const SEGMENT_BYTES: usize = 4 << 20;
 
 pub(crate) async fn create_topic(client: &Client, connector: &str) -> Result<(), Error> {
@@ -24,7 +23,7 @@ pub(crate) async fn create_topic(client: &Client, connector: &str) -> Result<(),
         .ensure_topic(topic.config("segment.bytes", SEGMENT_BYTES.to_string()))
         .await
         .map(drop)
-        .map_err(from_client)
+        .map_err(Error::from)
 }
 
 /// Each as JSON. It waits for the transactions that are open.

@@ -5,16 +5,13 @@ mod template;
 pub mod types;
 
 use millstream_core::{BoxError, Error, ErrorKind};
+pub use millstream_log::versioned::decode_whole;
+pub use millstream_protocol::topic_names::check_topic_name;
+use millstream_protocol::topic_names::is_allowed;
 pub use millstream_security::prepare_tls;
 pub use template::Template;
 
 pub use crate::task::matching_topics;
-
-const MAX_TOPIC_CHARS: usize = 249;
-
-fn is_allowed(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "._-".contains(c)
-}
 
 /// The header in which the tombstone of a captured row names its table.
 pub const TABLE_HEADER: &str = "millstream.table";
@@ -22,19 +19,6 @@ pub const TABLE_HEADER: &str = "millstream.table";
 /// With `_` for each character that a topic's name cannot have.
 pub fn topic_part(text: &str) -> String {
     text.replace(|c| !is_allowed(c), "_")
-}
-
-/// Whether Kafka allows a topic of this name.
-pub fn check_topic_name(name: &str) -> Result<(), String> {
-    if matches!(name, "" | "." | "..")
-        || name.len() > MAX_TOPIC_CHARS
-        || !name.chars().all(is_allowed)
-    {
-        return Err(format!(
-            "{name:.60?} cannot name a topic: use up to 249 ASCII letters, digits, `.`, `_` and `-`"
-        ));
-    }
-    Ok(())
 }
 
 /// A failure that passes by itself.

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{Api, Body, Reply, Shared};
 use crate::config::{Values, secrets};
 use crate::control::{Entry, Target};
-use crate::{Config, Plugin, Registry, bad_setting, invalid};
+use crate::{Config, ConnectorType, ConnectorTypes, bad_setting, invalid};
 
 pub(super) const CLASS: &str = "connector.class";
 pub(super) const TASKS: &str = "tasks.max";
@@ -21,12 +21,10 @@ pub(super) const TASKS: &str = "tasks.max";
 /// Null removes a key.
 pub(super) type Flat = BTreeMap<String, Value>;
 
-pub(super) fn plugin<'a>(registry: &'a Registry, class: &str) -> Option<&'a Plugin> {
-    let by_type = Vec::from_iter(registry.plugins().iter().filter(|it| it.type_name == class));
-    let by_class = registry
-        .plugins()
-        .iter()
-        .find(|it| it.class() == class || it.foreign_classes.contains(&class));
+pub(super) fn plugin<'a>(types: &'a ConnectorTypes, class: &str) -> Option<&'a ConnectorType> {
+    let by_type = Vec::from_iter(types.all().iter().filter(|it| it.type_name == class));
+    let by_class =
+        types.all().iter().find(|it| it.class() == class || it.foreign_classes.contains(&class));
     by_class.or(by_type.first().copied().filter(|_| by_type.len() == 1))
 }
 
@@ -39,7 +37,7 @@ pub(super) fn text_of(flat: Flat) -> impl Iterator<Item = (String, Option<String
 }
 
 pub(super) fn from_flat(
-    registry: &Registry,
+    types: &ConnectorTypes,
     name: &str,
     mut values: Values,
 ) -> Result<Config, Error> {
@@ -47,8 +45,8 @@ pub(super) fn from_flat(
         return Err(bad_setting("name", format_args!("it differs from {name:.120}")));
     }
     let class = values.remove(CLASS).unwrap_or_default();
-    let plugin = plugin(registry, &class).ok_or_else(|| {
-        let known = Vec::from_iter(registry.plugins().iter().map(Plugin::class)).join(", ");
+    let plugin = plugin(types, &class).ok_or_else(|| {
+        let known = Vec::from_iter(types.all().iter().map(ConnectorType::class)).join(", ");
         bad_setting(CLASS, format_args!("{class:.100?} is not one of {known}"))
     })?;
     let tasks = values.remove(TASKS);
@@ -106,14 +104,14 @@ async fn store(
     earlier: Option<Entry>,
     target: Option<Target>,
 ) -> Reply<Response> {
-    let mut config = from_flat(&api.registry, name, values)?;
+    let mut config = from_flat(&api.types, name, values)?;
     let stored = earlier.as_ref().map(|it| it.config.values.clone()).unwrap_or_default();
     secrets::unmask(&mut config.values, &stored).map_err(|problem| invalid(problem.to_string()))?;
     // Tools put the same config again and again, which must not restart anything.
     if let Some(same) = earlier.as_ref().filter(|it| it.config == config) {
         return Ok(Json(info_of(same)).into_response());
     }
-    let connector = api.registry.prepare(&config)?;
+    let connector = api.types.prepare(&config)?;
     let info = Json(info_of(&api.connectors.put(&connector, Some(&api.group), target).await?));
     Ok(match earlier {
         Some(_) => info.into_response(),
@@ -132,6 +130,7 @@ fn has(query: &RawQuery, pair: &str) -> bool {
 
 pub(super) async fn list(State(api): Shared, query: RawQuery) -> Reply {
     api.connectors.board.catch_up().await?;
+    api.connectors.board.check_readable()?;
     let mut entries = api.connectors.board.connectors();
     entries.retain(|entry| entry.group.as_ref() == Some(&api.group));
     let (with_status, with_info) = (has(&query, "expand=status"), has(&query, "expand=info"));

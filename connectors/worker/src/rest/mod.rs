@@ -19,13 +19,13 @@ use serde_json::{Value, json};
 
 use crate::control::{BOARD_TOPIC, Entry};
 use crate::monitor::{Monitor, Watched};
-use crate::{Connectors, Registry};
+use crate::{ConnectorTypes, Connectors};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 struct Api {
     connectors: Connectors,
-    registry: Registry,
+    types: ConnectorTypes,
     group: String,
     worker_id: String,
 }
@@ -43,14 +43,14 @@ impl Api {
 
 pub(crate) fn routes(
     connectors: Connectors,
-    registry: Registry,
+    types: ConnectorTypes,
     group: &str,
     worker_id: &str,
 ) -> Router {
     use self::connectors::*;
     let watched = Watched::Group(group.into());
     let monitor = Monitor { connectors: connectors.clone(), worker_id: worker_id.into(), watched };
-    let api = Api { connectors, registry, group: group.into(), worker_id: worker_id.into() };
+    let api = Api { connectors, types, group: group.into(), worker_id: worker_id.into() };
     let one = Router::new()
         .route("/", get(info).delete(delete))
         .route("/config", get(config).put(put_config).patch(patch_config))

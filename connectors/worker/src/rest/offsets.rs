@@ -37,6 +37,7 @@ impl From<StoredOffset> for Pair {
     }
 }
 
+#[doc(hidden)]
 impl TryFrom<Pair> for StoredOffset {
     type Error = Error;
 

@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 use super::connectors::{CLASS, Flat, TASKS, from_flat, plugin, text_of};
 use super::{Api, Body, Reply, Shared, VERSION};
 use crate::config::{BadSetting, Values, secrets};
-use crate::{Plugin, Setting, Settings};
+use crate::{ConnectorType, Setting, Settings};
 
 const GROUPS: [&str; 2] = ["Connector", "Common"];
 
-fn find<'a>(api: &'a Api, class: &str) -> Result<&'a Plugin, Error> {
+fn find<'a>(api: &'a Api, class: &str) -> Result<&'a ConnectorType, Error> {
     let missing =
         || Error::new(ErrorKind::NotFound, format!("there is no connector class {class:.100}"));
-    plugin(&api.registry, class).ok_or_else(missing)
+    plugin(&api.types, class).ok_or_else(missing)
 }
 
 fn rest_name(key: &str) -> &str {
@@ -47,7 +47,7 @@ fn definition(setting: &Setting, group: &str, order: usize) -> Value {
     })
 }
 
-fn definitions_of(plugin: &Plugin) -> Vec<Value> {
+fn definitions_of(plugin: &ConnectorType) -> Vec<Value> {
     let common = Settings::common();
     let groups = [&plugin.settings, &common].into_iter().zip(GROUPS);
     groups
@@ -59,8 +59,8 @@ fn definitions_of(plugin: &Plugin) -> Vec<Value> {
 
 pub(super) async fn list(State(api): Shared) -> Json<Value> {
     let describe =
-        |it: &Plugin| json!({ "class": it.class(), "type": it.kind, "version": VERSION });
-    Json(api.registry.plugins().iter().map(describe).collect())
+        |it: &ConnectorType| json!({ "class": it.class(), "type": it.kind, "version": VERSION });
+    Json(api.types.all().iter().map(describe).collect())
 }
 
 pub(super) async fn definitions(State(api): Shared, Path(class): Path<String>) -> Reply {
@@ -78,7 +78,7 @@ pub(super) async fn validate(
     values.insert(CLASS.into(), foreign.map_or_else(|| plugin.class(), |it| (*it).into()));
     let (shown, name) =
         (secrets::masked(&values), values.get("name").map_or("unnamed".into(), String::clone));
-    let checked = from_flat(&api.registry, &name, values).and_then(|it| api.registry.validate(&it));
+    let checked = from_flat(&api.types, &name, values).and_then(|it| api.types.validate(&it));
     let problem = checked.err().map(|error| match error.downcast_ref::<BadSetting>() {
         Some(bad) => (rest_name(&bad.key).to_owned(), bad.problem.clone()),
         None => (CLASS.to_owned(), error.to_string()),

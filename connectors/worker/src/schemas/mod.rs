@@ -26,7 +26,7 @@ pub(crate) struct RegistrySettings {
     /// A bearer token for it. A user and password go in the URL.
     token: Option<String>,
     /// The PEM certificates to check it by, in place of the system's.
-    ca_file: Option<PathBuf>,
+    tls_ca: Option<PathBuf>,
     /// For a source, a file with its values' schema. The default is Avro for a captured table, and otherwise the subject's latest.
     schema: Option<PathBuf>,
     /// The same for keys, which stay as they are if they have no subject.
@@ -53,7 +53,7 @@ impl RegistrySettings {
 
     fn remote(&self, url: &str) -> Result<SchemaRegistry, Error> {
         let options = self.token.iter().fold(SchemaRegistry::options(), |all, it| all.token(it));
-        self.ca_file.iter().fold(options, |all, it| all.ca(it)).at(url)
+        self.tls_ca.iter().fold(options, |all, it| all.ca(it)).at(url)
     }
 
     fn open(&self, log: &Log) -> Result<Option<SchemaRegistry>, Error> {

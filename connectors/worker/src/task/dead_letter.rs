@@ -7,7 +7,7 @@ use millstream_core::{Error, Origin};
 
 use crate::Message;
 use crate::config::secrets;
-use crate::registry::Prepared;
+use crate::prepared::Prepared;
 
 const PREFIX: &str = "__connect.errors.";
 const MAX_CAUSE_CHARS: usize = 1000;

@@ -3,12 +3,11 @@
 use std::collections::VecDeque;
 
 use millstream_client::{Fetched, PartitionReader};
-use millstream_control::topics::Offsets;
 use millstream_core::Error;
-use millstream_log::host::from_client;
+use millstream_log::topics::Offsets;
 use tokio::time::Instant;
 
-use crate::registry::Prepared;
+use crate::prepared::Prepared;
 use crate::schemas::Decoder;
 use crate::{Claim, Mark, Message, SinkPart};
 
@@ -70,8 +69,7 @@ impl Lane {
     ) -> Result<(), Error> {
         self.end = fetched.high_watermark.0;
         for record in fetched.records() {
-            let message =
-                Message::from_fetched(self.reader.partition(), record.map_err(from_client)?);
+            let message = Message::from_fetched(self.reader.partition(), record?);
             self.bytes += message.bytes();
             if connector.transforms.is_empty() && decoder.is_none() {
                 self.messages.push(message);

@@ -16,16 +16,14 @@ use futures::FutureExt;
 use millstream_client::{Client, Producer, ProducerConfig};
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Log;
-use millstream_log::host::from_client;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
-pub(crate) use topics::is_own_topic;
 pub use topics::matching_topics;
 use uuid::Uuid;
 
 use crate::Reporter;
 use crate::control::Board;
-use crate::registry::{Prepared, Role};
+use crate::prepared::{Prepared, Role};
 
 /// How long a task that was killed holds up the readers of its topics, if it does not restart.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(20);
@@ -136,7 +134,7 @@ pub(crate) async fn producer(
         .transactional_id(format!("connect-{name}-{task}-of-{tasks}"))
         .transaction_timeout(TRANSACTION_TIMEOUT)
         .buffer_bytes(PRODUCER_BUFFER_BYTES);
-    client.producer(config).await.map_err(from_client)
+    client.producer(config).await.map_err(Error::from)
 }
 
 /// Keeps the tasks that the connector had with these counts from committing anything more.

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millstream_client::{Client, NewTopic, Producer, partition_for_key};
-use millstream_control::topics;
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Timestamp;
-use millstream_log::host::from_client;
-use millstream_protocol::batch::{BatchBuilder, Header};
+use millstream_log::topics;
+use millstream_protocol::batch::{BatchBuilder, HeaderRef};
 use millstream_protocol::{PartitionId, TopicPartition};
 use tokio::time::Instant;
 
@@ -49,8 +48,8 @@ struct Target {
     described: Instant,
 }
 
-fn headers(message: &Message) -> impl Iterator<Item = Header<'_>> + Clone {
-    message.headers.iter().map(|(key, value)| Header { key, value: value.as_deref() })
+fn headers(message: &Message) -> impl Iterator<Item = HeaderRef<'_>> + Clone {
+    message.headers.iter().map(|(name, value)| HeaderRef { name, value: value.as_deref() })
 }
 
 impl<'a> Output<'a> {
@@ -81,7 +80,7 @@ impl<'a> Output<'a> {
         }
         let found = match topics::find(&self.client, topic).await? {
             Some(found) => found,
-            None => self.client.ensure_topic(self.new_topic(message)).await.map_err(from_client)?,
+            None => self.client.ensure_topic(self.new_topic(message)).await?,
         };
         if let Some(partition) = message.partition.filter(|&it| it >= found.partition_count()) {
             return Err(Error::new(
@@ -149,7 +148,7 @@ impl<'a> Output<'a> {
 
     pub(super) fn begin(&mut self) -> Result<(), Error> {
         if !std::mem::replace(&mut self.is_open, true) {
-            self.producer.begin().map_err(from_client)?;
+            self.producer.begin()?;
         }
         Ok(())
     }
@@ -223,7 +222,7 @@ impl<'a> Output<'a> {
         if self.unsent_bytes > MAX_UNSENT_BYTES {
             self.send_all()?;
         }
-        std::future::poll_fn(|cx| self.producer.poll_ready(cx)).await.map_err(from_client)
+        std::future::poll_fn(|cx| self.producer.poll_ready(cx)).await.map_err(Error::from)
     }
 
     fn send_all(&mut self) -> Result<(), Error> {
@@ -246,7 +245,7 @@ impl<'a> Output<'a> {
         let stale = Vec::from_iter(self.targets.iter().filter(is_stale).map(|it| it.topic.clone()));
         if std::mem::take(&mut self.is_open) {
             self.send_all()?;
-            self.producer.commit().await.map_err(from_client)?;
+            self.producer.commit().await?;
         }
         for topic in stale {
             self.look_up(&Message::new(topic, "")).await?;
@@ -267,6 +266,6 @@ impl Target {
         producer
             .start_send_batch(&at, std::mem::replace(&mut self.batches[partition], next))
             .map(drop)
-            .map_err(from_client)
+            .map_err(Error::from)
     }
 }

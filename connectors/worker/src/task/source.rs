@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use super::output::Output;
 use super::{Task, dead_letter};
 use crate::control::positions;
-use crate::registry::AnySource;
+use crate::prepared::AnySource;
 use crate::schemas::Encoder;
 use crate::{Message, SourceBatch, SourceContext};
 

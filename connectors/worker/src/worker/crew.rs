@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use crate::control::{Entry, HEARTBEAT_INTERVAL, Heartbeat, POSITIONS_SUFFIX, Target};
-use crate::registry::Prepared;
+use crate::prepared::Prepared;
 use crate::task::{Charter, Task};
 use crate::{Connectors, Kind, Reporter, State, TaskStatus};
 

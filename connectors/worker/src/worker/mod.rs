@@ -20,7 +20,30 @@ use self::crew::{Crew, LOOK_INTERVAL};
 use crate::control::{BOARD_TOPIC, Entry, Target};
 use crate::kit::check_topic_name;
 use crate::monitor::{Monitor, Watched};
-use crate::{Config, Connectors, Plugin, Registry, TaskStatus, bad_setting, invalid, rest};
+use crate::{
+    Config, ConnectorType, ConnectorTypes, Connectors, TaskStatus, bad_setting, invalid, rest,
+};
+
+/// What the tasks of a run have done.
+#[derive(Clone, Debug)]
+pub struct Summary(Vec<(String, TaskStatus)>);
+
+impl Summary {
+    /// The tasks of the connector of that name, as they ended.
+    pub fn tasks(&self, connector: &str) -> impl Iterator<Item = &TaskStatus> {
+        self.0.iter().filter(move |(name, _)| name == connector).map(|(_, task)| task)
+    }
+
+    /// How many records they moved.
+    pub fn records(&self, connector: &str) -> u64 {
+        self.tasks(connector).map(|task| task.records).sum()
+    }
+
+    /// How many they set aside.
+    pub fn dead_letters(&self, connector: &str) -> u64 {
+        self.tasks(connector).map(|task| task.dead_letters).sum()
+    }
+}
 
 /// Runs connectors on a log.
 ///
@@ -28,14 +51,14 @@ use crate::{Config, Connectors, Plugin, Registry, TaskStatus, bad_setting, inval
 #[derive(Clone, Debug)]
 pub struct Worker {
     log: Log,
-    registry: Registry,
+    types: ConnectorTypes,
     id: Option<String>,
 }
 
 impl Worker {
-    /// One that can run the connectors of `registry`.
-    pub fn new(log: &Log, registry: Registry) -> Self {
-        Self { log: log.clone(), registry, id: None }
+    /// One that can run the connectors of `types`.
+    pub fn new(log: &Log, types: ConnectorTypes) -> Self {
+        Self { log: log.clone(), types, id: None }
     }
 
     /// Names it in the status of its tasks. The default is its address, or its process id.
@@ -44,39 +67,49 @@ impl Worker {
         Self { id: Some(id.into()), ..self }
     }
 
-    /// Runs `configs` until `shutdown` resolves or all are done, and gives what each task did.
+    /// Runs `configs` until all are done, which one that follows its input never is.
     ///
     /// Outages are waited out. Any other failure stops them all, and so does another process that
     /// runs one of the same names.
+    pub async fn run(&self, configs: &[Config]) -> Result<Summary, Error> {
+        self.run_until(configs, std::future::pending::<()>()).await
+    }
+
+    /// Like [`run`](Self::run), but commits and stops when `shutdown` resolves.
     pub async fn run_until(
         &self,
         configs: &[Config],
         shutdown: impl Future,
-    ) -> Result<Vec<(String, TaskStatus)>, Error> {
-        stopping_at(shutdown, |stop| self.run(configs, false, stop)).await
+    ) -> Result<Summary, Error> {
+        stopping_at(shutdown, |stop| self.run_tasks(configs, false, stop)).await
     }
 
-    /// Like [`run_until`](Self::run_until), but also stops once each source has caught up with
-    /// what existed at its start, and each sink with what its topics held after that.
-    pub async fn run_to_end(
+    /// Runs until each source has caught up with what existed at its start, and each sink with
+    /// what its topics held after that.
+    pub async fn run_to_end(&self, configs: &[Config]) -> Result<Summary, Error> {
+        self.run_to_end_or(configs, std::future::pending::<()>()).await
+    }
+
+    /// Like [`run_to_end`](Self::run_to_end), but commits and stops early if `shutdown` resolves.
+    pub async fn run_to_end_or(
         &self,
         configs: &[Config],
         shutdown: impl Future,
-    ) -> Result<Vec<(String, TaskStatus)>, Error> {
-        stopping_at(shutdown, |stop| self.run(configs, true, stop)).await
+    ) -> Result<Summary, Error> {
+        stopping_at(shutdown, |stop| self.run_tasks(configs, true, stop)).await
     }
 
     #[inline(never)]
-    fn run<'a>(
+    fn run_tasks<'a>(
         &'a self,
         configs: &'a [Config],
         stops_at_end: bool,
         stop: CancellationToken,
-    ) -> BoxFuture<'a, Result<Vec<(String, TaskStatus)>, Error>> {
+    ) -> BoxFuture<'a, Result<Summary, Error>> {
         Box::pin(async move {
             let mut prepared = BTreeMap::new();
             for config in configs {
-                if prepared.insert(config.name(), self.registry.prepare(config)?).is_some() {
+                if prepared.insert(config.name(), self.types.prepare(config)?).is_some() {
                     return Err(config.locate(bad_setting("name", "another connector has it too")));
                 }
             }
@@ -118,7 +151,7 @@ impl Worker {
                 }
             };
             let done = crew.dismiss_all().await;
-            outcome.map(|()| done)
+            outcome.map(|()| Summary(done))
         })
     }
 
@@ -168,7 +201,7 @@ impl Worker {
             let gate = Gate::new(&listener, self.log.clone()).await?;
             let connectors = Connectors::create(&self.log).await?;
             let id = self.id.clone().unwrap_or_else(|| listener.address.to_string());
-            let routes = rest::routes(connectors.clone(), self.registry.clone(), group, &id);
+            let routes = rest::routes(connectors.clone(), self.types.clone(), group, &id);
             let _api = listener.spawn(gate.guard(routes));
 
             let (mut crew, mut shutdown) =
@@ -176,7 +209,7 @@ impl Worker {
             loop {
                 let (board, classes) = (
                     crew.connectors.board.clone(),
-                    self.registry.plugins().iter().flat_map(Plugin::classes),
+                    self.types.all().iter().flat_map(ConnectorType::classes),
                 );
                 let assignor =
                     TaskAssignor { board, group: group.into(), classes: classes.collect() };
@@ -191,8 +224,14 @@ impl Worker {
                     }
                     Err(error) => {
                         crew.abandon_all();
-                        let error = millstream_log::host::from_client(error);
-                        if matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Unauthorized) {
+                        let error = Error::from(error);
+                        if matches!(
+                            error.kind(),
+                            ErrorKind::Invalid
+                                | ErrorKind::Unauthorized
+                                | ErrorKind::Unsupported
+                                | ErrorKind::Refused
+                        ) {
                             return Err(error);
                         }
                         tracing::warn!("the worker joins group {group} again: {error:#}");
@@ -239,7 +278,7 @@ impl Worker {
                     .find(|it| *it.config.name == **topic && partition.0 < it.running_tasks())?;
                 Some(((topic.to_string(), partition.0), entry))
             });
-            crew.run_only(wanted.collect(), |entry| self.registry.prepare(&entry.config)).await;
+            crew.run_only(wanted.collect(), |entry| self.types.prepare(&entry.config)).await;
             drop(handover);
             // Every worker asks, so the leader's own view has the change by its turn at the latest.
             // Revisions also show a change that was undone, in the middle of which it may have led.

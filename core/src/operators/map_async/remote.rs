@@ -27,6 +27,12 @@ impl Rejected {
     }
 }
 
+impl From<Rejected> for crate::Error {
+    fn from(rejected: Rejected) -> Self {
+        Self::new(crate::ErrorKind::Failed, rejected)
+    }
+}
+
 impl fmt::Display for Rejected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)

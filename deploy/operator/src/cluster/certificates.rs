@@ -34,8 +34,12 @@ impl Bundle {
         let entries = entries(secret);
         let text = |key| entries.get(key).copied().ok_or_else(|| unfit(format!("it lacks {key}")));
         let pem = |key| text(key).map(|text| Some(Pem::Text(key, Secret::new(text))));
-        let files =
-            TlsFiles { certificate: pem("tls.crt")?, key: pem("tls.key")?, ca: pem("ca.crt")?, allows_any_host: false };
+        let files = TlsFiles {
+            certificate: pem("tls.crt")?,
+            key: pem("tls.key")?,
+            ca: pem("ca.crt")?,
+            allows_any_host: false,
+        };
         let tls = Tls::load(files).map_err(|error| unfit(error.to_string()))?;
         Ok(Self {
             certificate: text("tls.crt")?.into(),

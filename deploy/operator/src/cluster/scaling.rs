@@ -99,7 +99,7 @@ async fn mark_leaving(
     for node in marked.symmetric_difference(leaving) {
         let change = match leaving.contains(node) {
             true => ConfigChange::set(PLACEMENT, "false"),
-            false => ConfigChange::reset(PLACEMENT),
+            false => ConfigChange::unset(PLACEMENT),
         };
         client.alter_configs(&ConfigResource::Broker(*node), vec![change]).await?;
     }

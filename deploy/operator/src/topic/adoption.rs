@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crc_fast::{CrcAlgorithm, checksum};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
-use millstream_client::{Client, TopicDescription};
+use millstream_client::{Client, TopicMetadata};
 use millstream_resources::{DeclaredTopic, is_managed_elsewhere};
 use serde_json::{Value, json};
 
@@ -80,7 +80,7 @@ pub(super) async fn follow(
     context: &Context,
     client: &Client,
     resource: &Topic,
-    topic: Option<TopicDescription>,
+    topic: Option<TopicMetadata>,
 ) -> Outcome {
     let (api, name) = (context.api::<Topic>(resource), resource.name_any());
     let is_declared =

@@ -3,7 +3,7 @@
 pub(crate) mod adoption;
 
 use kube::ResourceExt;
-use millstream_client::{Client, ErrorKind, TopicDescription};
+use millstream_client::{Client, ErrorKind, TopicMetadata};
 use millstream_placement::{Goal, Survey, throttle};
 use millstream_resources::{Change, DeclaredTopic, Plan};
 
@@ -105,7 +105,7 @@ impl Managed for Topic {
             drift::make(&link.client, changes).await?;
         }
         let described = describe(&link.client, &self.name_in_log()).await?;
-        details.partitions = described.as_ref().map(TopicDescription::partition_count);
+        details.partitions = described.as_ref().map(TopicMetadata::partition_count);
         details.replicas =
             described.iter().flat_map(|it| &it.partitions).map(|it| it.replicas.len() as u16).min();
         match (described, self.spec.replicas) {
@@ -136,7 +136,7 @@ impl Managed for Topic {
     }
 }
 
-async fn describe(client: &Client, name: &str) -> Outcome<Option<TopicDescription>> {
+async fn describe(client: &Client, name: &str) -> Outcome<Option<TopicMetadata>> {
     match client.describe_topic(name).await {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         found => Ok(Some(found?)),
@@ -144,17 +144,17 @@ async fn describe(client: &Client, name: &str) -> Outcome<Option<TopicDescriptio
 }
 
 /// Without the configs that throttle a move, which come and go.
-async fn current(client: &Client, topic: &TopicDescription) -> Outcome<DeclaredTopic> {
+async fn current(client: &Client, topic: &TopicMetadata) -> Outcome<DeclaredTopic> {
     let mut current = DeclaredTopic::current(client, topic).await?;
     current.configs.retain(|name, _| !throttle::REPLICAS.contains(&name.as_str()));
     Ok(current)
 }
 
-fn has_replicas(topic: &TopicDescription, count: u16) -> bool {
+fn has_replicas(topic: &TopicMetadata, count: u16) -> bool {
     topic.partitions.iter().all(|it| it.replicas.len() == usize::from(count))
 }
 
-async fn check_room(client: &Client, replicas: u16, topic: Option<&TopicDescription>) -> Outcome {
+async fn check_room(client: &Client, replicas: u16, topic: Option<&TopicMetadata>) -> Outcome {
     if topic.is_some_and(|it| has_replicas(it, replicas)) {
         return Ok(());
     }

@@ -24,6 +24,17 @@ class Event:
         return f"{self.time:.2f} {self.pod} {self.uid[:8]} {self.change} {self.detail}"
 
 
+def most_down_at_once(events: list[Event]) -> int:
+    down, most = set(), 0
+    for event in events:
+        if event.change in ("stopping", "stopped"):
+            down.add(event.pod)
+        elif event.change == "ready":
+            down.discard(event.pod)
+        most = max(most, len(down))
+    return most
+
+
 class History:
     def __init__(self) -> None:
         self._events: list[tuple[str, Event]] = []

@@ -216,7 +216,9 @@ pub(crate) fn for_each_record(
             let mut records =
                 batch.and_then(|batch| batch.records(usize::MAX)).map_err(|it| unreadable(&it))?;
             while let Some(record) = records.next() {
-                visit(record.map_err(|it| unreadable(&it))?).map_err(|it| unreadable(&it))?;
+                let record = record.map_err(|it| unreadable(&it))?;
+                let offset = record.offset;
+                visit(record).map_err(|it| storage_failure(format!("at offset {offset}: {it}")))?;
             }
         }
         from = fetched.next_offset;

@@ -124,8 +124,11 @@ impl Reader {
             }
         }
         let frame = Bytes::from(frame);
-        let (message, rest) = postcard::take_from_bytes(&frame)
-            .map_err(|error| invalid(format!("a message does not decode: {error}")))?;
+        let (message, rest) = postcard::take_from_bytes(&frame).map_err(|error| {
+            invalid(format!(
+                "a message does not decode: {error}; if the other node is newer, upgrade this one"
+            ))
+        })?;
         Ok((message, frame.slice(size - rest.len()..)))
     }
 }

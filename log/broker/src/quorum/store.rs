@@ -70,7 +70,7 @@ impl Store {
             bytes += value.len();
             Ok(())
         })
-        .map_err(io::Error::other)?;
+        .map_err(|it| io::Error::other(format!("{}: {it}", dir.join("log").display())))?;
         let term = entries.back().map_or(snapshot.last, |entry| entry.id).term;
         let nobody = Member { disk: DiskId(uuid::Uuid::nil()), ..own };
         let ballot = files::load(&*disk, &dir.join(VOTE))?;

@@ -73,7 +73,7 @@ impl Client {
     /// The cluster's brokers, fenced ones included. Any broker answers, even without a majority.
     pub async fn describe_cluster(&self) -> Result<ClusterDescription> {
         // This turns the client to a broker that is in touch with the controller, if any is.
-        self.brokers().await?;
+        self.list_brokers().await?;
         let request = DescribeClusterRequest { include_fenced_brokers: true, ..Default::default() };
         self.request(&Target::Any, request, |response| {
             let subject = "cannot describe the cluster";

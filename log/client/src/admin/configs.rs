@@ -105,13 +105,13 @@ pub struct ConfigChange(IncrementalAlterableConfig);
 
 impl ConfigChange {
     /// Gives `name` a value.
-    pub fn set(name: impl Into<String>, value: impl Into<String>) -> Self {
-        let (name, value) = (name.into(), Some(value.into()));
+    pub fn set(name: impl Into<String>, value: impl ToString) -> Self {
+        let (name, value) = (name.into(), Some(value.to_string()));
         Self(IncrementalAlterableConfig { name, config_operation: 0, value })
     }
 
     /// Returns `name` to its default.
-    pub fn reset(name: impl Into<String>) -> Self {
+    pub fn unset(name: impl Into<String>) -> Self {
         Self(IncrementalAlterableConfig { name: name.into(), config_operation: 1, value: None })
     }
 }
@@ -148,18 +148,18 @@ impl Client {
     pub async fn alter_configs(
         &self,
         resource: &ConfigResource,
-        changes: Vec<ConfigChange>,
+        changes: impl IntoIterator<Item = ConfigChange>,
     ) -> Result<()> {
-        self.request_changes(resource, changes, false).await
+        self.request_changes(resource, Vec::from_iter(changes), false).await
     }
 
     /// Fails as [`alter_configs`](Self::alter_configs) would, and changes nothing.
     pub async fn check_config_changes(
         &self,
         resource: &ConfigResource,
-        changes: Vec<ConfigChange>,
+        changes: impl IntoIterator<Item = ConfigChange>,
     ) -> Result<()> {
-        self.request_changes(resource, changes, true).await
+        self.request_changes(resource, Vec::from_iter(changes), true).await
     }
 
     async fn request_changes(

@@ -9,14 +9,15 @@ use millstream_protocol::messages::{
 
 use crate::cluster::Target;
 use crate::error::check;
-use crate::{Client, Error, ErrorKind, Result, TopicDescription, wire};
+use crate::{Client, Error, ErrorKind, Result, TopicMetadata, wire};
 
-/// A topic to create. What is not set takes the broker's default.
+/// A topic to create. What is not set takes the log's default, and a name alone converts to one.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct NewTopic(CreatableTopic);
 
 impl NewTopic {
-    /// A topic called `name`.
+    /// A topic called `name`: 1 to 249 ASCII letters, digits, dots, dashes and underscores.
     pub fn new(name: impl Into<String>) -> Self {
         let name = name.into();
         Self(CreatableTopic {
@@ -27,7 +28,12 @@ impl NewTopic {
         })
     }
 
-    /// How many partitions it has.
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// How many partitions it has, which is how many tasks can read it at once.
     pub fn partitions(mut self, count: u32) -> Self {
         self.0.num_partitions = wire::saturating(count, i32::MAX);
         self
@@ -40,11 +46,17 @@ impl NewTopic {
     }
 
     /// Sets a config by Kafka's name, such as `retention.ms`.
-    pub fn config(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+    pub fn config(mut self, name: impl Into<String>, value: impl ToString) -> Self {
         let name = name.into();
         self.0.configs.retain(|config| config.name != name);
-        self.0.configs.push(CreatableTopicConfig { name, value: Some(value.into()) });
+        self.0.configs.push(CreatableTopicConfig { name, value: Some(value.to_string()) });
         self
+    }
+}
+
+impl From<&str> for NewTopic {
+    fn from(name: &str) -> Self {
+        Self::new(name)
     }
 }
 
@@ -53,14 +65,16 @@ impl Client {
     ///
     /// If the broker's answer is lost, the retry finds the topic there and reports
     /// [`ErrorKind::AlreadyExists`].
-    pub async fn create_topic(&self, topic: NewTopic) -> Result<TopicDescription> {
+    pub async fn create_topic(&self, topic: impl Into<NewTopic>) -> Result<TopicMetadata> {
+        let topic = topic.into();
         let name = topic.0.name.as_str().into();
         self.request_topic(topic, false).await?;
         self.await_partitions(name, 1).await
     }
 
     /// Describes the topic of that name, creating it first if there is none.
-    pub async fn ensure_topic(&self, topic: NewTopic) -> Result<TopicDescription> {
+    pub async fn ensure_topic(&self, topic: impl Into<NewTopic>) -> Result<TopicMetadata> {
+        let topic = topic.into();
         let name: Arc<str> = topic.0.name.as_str().into();
         match self.describe_topic(&name).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -73,7 +87,8 @@ impl Client {
     }
 
     /// Fails as [`create_topic`](Self::create_topic) would, and creates nothing.
-    pub async fn check_new_topic(&self, topic: NewTopic) -> Result<()> {
+    pub async fn check_new_topic(&self, topic: impl Into<NewTopic>) -> Result<()> {
+        let topic = topic.into();
         self.request_topic(topic, true).await
     }
 
@@ -89,7 +104,7 @@ impl Client {
     }
 
     /// Waits for a change that the controller has made to reach the broker's metadata.
-    async fn await_partitions(&self, name: Arc<str>, count: u32) -> Result<TopicDescription> {
+    async fn await_partitions(&self, name: Arc<str>, count: u32) -> Result<TopicMetadata> {
         let topic = self.retry(|| async {
             match self.fetch_topic(name.clone()).await {
                 Ok(topic)
@@ -108,12 +123,12 @@ impl Client {
     }
 
     /// A topic as it is now, or [`ErrorKind::NotFound`].
-    pub async fn describe_topic(&self, name: &str) -> Result<TopicDescription> {
+    pub async fn describe_topic(&self, name: &str) -> Result<TopicMetadata> {
         self.retry(|| self.fetch_topic(name.into())).await
     }
 
     /// Every topic, internal ones included, by name.
-    pub async fn list_topics(&self) -> Result<Vec<TopicDescription>> {
+    pub async fn list_topics(&self) -> Result<Vec<TopicMetadata>> {
         let topics = self.retry(|| self.fetch_metadata(None)).await?;
         // The others are being created or deleted.
         let mut topics: Vec<_> = topics.into_iter().flatten().collect();
@@ -122,7 +137,7 @@ impl Client {
     }
 
     /// Grows a topic to `total` partitions. Keys then map to other partitions than before.
-    pub async fn add_partitions(&self, name: &str, total: u32) -> Result<TopicDescription> {
+    pub async fn grow_topic(&self, name: &str, total: u32) -> Result<TopicMetadata> {
         let count = wire::saturating(total, i32::MAX);
         let request = CreatePartitionsRequest {
             topics: vec![CreatePartitionsTopic { name: name.into(), count, assignments: None }],

@@ -9,7 +9,7 @@ use millstream_protocol::{LeaderEpoch, TopicId};
 use tokio::time::Instant;
 
 use super::metadata::MAX_CACHED_ROUTES;
-use super::{PartitionDescription, TopicDescription};
+use super::{PartitionMetadata, TopicMetadata};
 
 /// Epochs do go back when a cluster is rebuilt from an old copy, so what no broker has confirmed
 /// for this long is dropped.
@@ -17,7 +17,7 @@ const MAX_UNCONFIRMED_AGE: Duration = Duration::from_secs(30);
 
 struct Seen {
     id: TopicId,
-    partitions: Vec<PartitionDescription>,
+    partitions: Vec<PartitionMetadata>,
     confirmed_at: Instant,
 }
 
@@ -26,7 +26,7 @@ struct Seen {
 pub(super) struct Epochs(BTreeMap<Arc<str>, Seen>);
 
 impl Epochs {
-    fn seen(&self, name: &str, id: TopicId) -> &[PartitionDescription] {
+    fn seen(&self, name: &str, id: TopicId) -> &[PartitionMetadata] {
         let applies =
             |seen: &&Seen| seen.id == id && seen.confirmed_at.elapsed() < MAX_UNCONFIRMED_AGE;
         self.0.get(name).filter(applies).map_or(&[], |seen| &seen.partitions)
@@ -42,7 +42,7 @@ impl Epochs {
     }
 
     /// Puts the newer of each partition's two states into `topic`, and remembers that.
-    pub(super) fn merge(&mut self, topic: &mut TopicDescription) {
+    pub(super) fn merge(&mut self, topic: &mut TopicMetadata) {
         // Without an id, a topic that was created again would look like one that is behind.
         let Some(id) = topic.id else { return };
         let mut is_behind = false;
@@ -62,6 +62,6 @@ impl Epochs {
     }
 }
 
-fn is_newer(seen: &PartitionDescription, epoch: Option<LeaderEpoch>) -> bool {
+fn is_newer(seen: &PartitionMetadata, epoch: Option<LeaderEpoch>) -> bool {
     epoch.is_some() && seen.leader_epoch > epoch
 }

@@ -286,13 +286,13 @@ impl Peer {
             // This is all that a listener says to a client that has not logged in.
             io::ErrorKind::ConnectionAborted if has_heard_nothing && cluster.contains(':') => {
                 Error::transient(
-                    ErrorKind::Unreachable,
+                    ErrorKind::Unavailable,
                     message + "; if it needs a login, give a user",
                 )
             }
             io::ErrorKind::InvalidInput => Error::invalid(error),
             io::ErrorKind::PermissionDenied => Error::new(ErrorKind::Unauthorized, message),
-            _ => Error::transient(ErrorKind::Unreachable, message),
+            _ => Error::transient(ErrorKind::Unavailable, message),
         }
     }
 }

@@ -45,7 +45,7 @@ pub struct BrokerDescription {
 /// A topic and where its partitions are.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct TopicDescription {
+pub struct TopicMetadata {
     /// Its name.
     pub name: Arc<str>,
     /// Which incarnation of the name this is. Kafka before 2.8 has no ids.
@@ -54,13 +54,13 @@ pub struct TopicDescription {
     /// Whether the brokers keep it for themselves.
     pub is_internal: bool,
     /// Its partitions, in order.
-    pub partitions: Vec<PartitionDescription>,
+    pub partitions: Vec<PartitionMetadata>,
 }
 
 /// Where a partition is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct PartitionDescription {
+pub struct PartitionMetadata {
     /// Its number.
     pub id: PartitionId,
     /// The broker that serves it, unless it is offline.
@@ -73,7 +73,7 @@ pub struct PartitionDescription {
     pub in_sync_replicas: Vec<NodeId>,
 }
 
-impl TopicDescription {
+impl TopicMetadata {
     /// How many partitions it has.
     pub fn partition_count(&self) -> u32 {
         self.partitions.len() as u32
@@ -89,7 +89,7 @@ impl TopicDescription {
         check(topic.error_code, None, format_args!("topic {name}"))
             .map_err(Error::final_if_missing)?;
         let mut partitions: Vec<_> =
-            topic.partitions.into_iter().map(PartitionDescription::from_wire).collect();
+            topic.partitions.into_iter().map(PartitionMetadata::from_wire).collect();
         partitions.sort_by_key(|partition| partition.id);
         if partitions.is_empty() {
             return Err(no_leader(format_args!("topic {name}")));
@@ -99,7 +99,7 @@ impl TopicDescription {
     }
 }
 
-impl PartitionDescription {
+impl PartitionMetadata {
     fn from_wire(partition: MetadataResponsePartition) -> Self {
         Self {
             id: PartitionId(partition.partition_index as u32),
@@ -124,7 +124,7 @@ pub(crate) struct Leader {
 }
 
 /// A lookup that everyone who needs the topic shares, and that is the cached value once done.
-type Lookup = Shared<BoxFuture<'static, Result<Arc<TopicDescription>>>>;
+type Lookup = Shared<BoxFuture<'static, Result<Arc<TopicMetadata>>>>;
 
 #[derive(Default)]
 pub(super) struct Cache {
@@ -151,7 +151,7 @@ impl Client {
     pub(crate) fn fetch_metadata<'a>(
         &'a self,
         topics: Option<&'a [Arc<str>]>,
-    ) -> BoxFuture<'a, Result<Vec<Result<TopicDescription>>>> {
+    ) -> BoxFuture<'a, Result<Vec<Result<TopicMetadata>>>> {
         Box::pin(async move {
             let topic = |name: &Arc<str>| MetadataRequestTopic {
                 name: Some(name.to_string()),
@@ -189,7 +189,7 @@ impl Client {
             }
             cache.brokers.extend(brokers);
             let described = response.topics.into_iter().map(|topic| {
-                match TopicDescription::from_wire(topic) {
+                match TopicMetadata::from_wire(topic) {
                     Ok(mut topic) => {
                         cache.epochs.merge(&mut topic);
                         Ok(topic)
@@ -207,7 +207,7 @@ impl Client {
     }
 
     /// One attempt at the present state of a topic.
-    pub(crate) async fn fetch_topic(&self, name: Arc<str>) -> Result<TopicDescription> {
+    pub(crate) async fn fetch_topic(&self, name: Arc<str>) -> Result<TopicMetadata> {
         let mut checks = 0;
         loop {
             let topic = self.fetch_metadata(Some(std::slice::from_ref(&name))).await?.pop();
@@ -301,7 +301,7 @@ impl Client {
     }
 
     /// The brokers that are up, by id.
-    pub async fn brokers(&self) -> Result<Vec<BrokerDescription>> {
+    pub async fn list_brokers(&self) -> Result<Vec<BrokerDescription>> {
         self.retry(|| self.fetch_metadata(Some(&[]))).await?;
         Ok(self.0.metadata.lock().brokers.values().cloned().collect())
     }

@@ -19,7 +19,7 @@ use tokio::time::Instant;
 
 pub(crate) use link::Link;
 pub(crate) use metadata::Leader;
-pub use metadata::{BrokerDescription, PartitionDescription, TopicDescription};
+pub use metadata::{BrokerDescription, PartitionMetadata, TopicMetadata};
 pub(crate) use retry::Retry;
 pub(crate) use routing::Target;
 
@@ -49,7 +49,7 @@ impl Client {
     /// cluster has answered. Any of them leads to the whole cluster.
     pub async fn connect(bootstrap: &str, config: ClientConfig) -> Result<Self> {
         let client = Self::over_tcp(bootstrap, config)?;
-        client.brokers().await?;
+        client.list_brokers().await?;
         Ok(client)
     }
 
@@ -77,13 +77,16 @@ impl Client {
         let mut config = self.config().clone();
         config.security.login = Some(login);
         let client = Self::sharing(self.0.transport.clone(), config);
-        client.brokers().await.map(|_| client)
+        client.list_brokers().await.map(|_| client)
     }
 
     /// Whether its login would still be taken on a new connection.
     #[doc(hidden)]
     pub async fn log_in_again(&self) -> Result<()> {
-        Self::sharing(self.0.transport.clone(), self.config().clone()).brokers().await.map(drop)
+        Self::sharing(self.0.transport.clone(), self.config().clone())
+            .list_brokers()
+            .await
+            .map(drop)
     }
 
     /// The user whose password it logs in with.

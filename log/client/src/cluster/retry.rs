@@ -53,16 +53,17 @@ impl Retry {
         let config = client.config();
         let now = Instant::now();
         let silence = now - self.started.max(*client.0.last_contact.lock());
-        let is_unreachable = error.kind() == ErrorKind::Unreachable;
+        let is_unreachable = error.kind() == ErrorKind::Unavailable;
         let (misses, missing_since) = self.misses.unwrap_or((0, now));
         self.misses = is_unreachable.then_some((misses + 1, missing_since));
         // A lone broker that answers the bootstrap but not its advertised address has no stand-in.
-        let is_misadvertised = client.broker_count() == 1
+        // Nor has one that says hello and then hangs up, as it does for want of a login.
+        let has_no_other = client.broker_count() <= 1
             && misses >= MIN_MISSES
             && now - missing_since >= config.unreachable_timeout;
         // The first failure is always retried: this process may have been the one that stood still.
         if let Some(since) = self.failing_since {
-            if is_unreachable && (silence >= config.unreachable_timeout || is_misadvertised) {
+            if is_unreachable && (silence >= config.unreachable_timeout || has_no_other) {
                 return Err(error.permanent());
             }
             if is_unreachable && silence > LONGEST_ATTEMPT {
@@ -130,6 +131,6 @@ impl Client {
             silence = if was_silent { silence + SILENCE_TICK } else { Duration::ZERO };
         }
         let message = format!("cannot reach {}: no answer", self.transport().describe());
-        Error::new(ErrorKind::Unreachable, message)
+        Error::new(ErrorKind::Unavailable, message)
     }
 }

@@ -6,6 +6,7 @@ use millstream_protocol::IsolationLevel;
 
 /// Settings of a [`Fetcher`](crate::Fetcher).
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct FetcherConfig {
     pub(super) isolation: IsolationLevel,
     pub(super) partition_bytes: usize,

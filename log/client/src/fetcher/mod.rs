@@ -84,7 +84,7 @@ impl PartitionReader {
     /// come when there are records, or when one of the offsets in [`Fetched`] has moved.
     ///
     /// An error comes after everything fetched before it. Polling on after one tries again from
-    /// the same position, which suits [`ErrorKind::Unreachable`](crate::ErrorKind::Unreachable).
+    /// the same position, which suits [`ErrorKind::Unavailable`](crate::ErrorKind::Unavailable).
     /// A topic that was deleted stays an error even if another takes its name.
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Fetched>> {
         let next = self.fetcher.0.state.lock().poll_next(self.id, cx);

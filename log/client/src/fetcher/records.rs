@@ -48,7 +48,7 @@ impl Fetched {
 impl FetchedRecord {
     fn sharing(record: RecordRef<'_>) -> Self {
         let share = |part: Option<&[u8]>| part.map(|part| record.share(part));
-        let headers = record.headers.map(|header| (record.share(header.key), share(header.value)));
+        let headers = record.headers.map(|header| (record.share(header.name), share(header.value)));
         Self {
             offset: record.offset,
             timestamp: (record.timestamp != -1).then_some(record.timestamp),

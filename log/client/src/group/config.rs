@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::{Assignor, CooperativeSticky};
 
 /// Settings of a [`GroupMember`](crate::GroupMember).
+#[must_use]
 pub struct GroupConfig {
     pub(super) group: Arc<str>,
     pub(super) topics: BTreeSet<Arc<str>>,
@@ -73,6 +74,7 @@ impl GroupConfig {
 
     /// Accepts partitions of topics that it has not asked for, which lets an assignor share out
     /// other work under names of its own. Otherwise they make it rejoin.
+    #[doc(hidden)]
     pub fn take_any_topic(mut self) -> Self {
         self.takes_any_topic = true;
         self

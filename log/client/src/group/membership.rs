@@ -55,6 +55,7 @@ impl Membership {
 
 /// Holds the member's rejoin back, so that its [`Membership`] stays current. Heartbeats go on.
 #[derive(Debug)]
+#[must_use]
 pub struct MembershipGuard {
     pub(super) membership: Membership,
     pub(super) owned: Arc<BTreeSet<TopicPartition>>,

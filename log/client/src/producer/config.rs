@@ -7,6 +7,7 @@ use millstream_protocol::batch::Compression;
 
 /// Settings of a [`Producer`](crate::Producer).
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct ProducerConfig {
     pub(super) is_idempotent: bool,
     pub(super) transactional_id: Option<Arc<str>>,

@@ -6,20 +6,21 @@ use std::task::{Context, Poll, ready};
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::Shared;
-use millstream_protocol::batch::Header;
+use millstream_protocol::batch::HeaderRef;
 use millstream_protocol::{Offset, PartitionId};
 
 use crate::{Error, Result};
 
 /// One record for [`Producer::send`](crate::Producer::send), which copies it into a batch.
 #[derive(Clone, Copy, Debug)]
+#[must_use]
 pub struct ProducerRecord<'a> {
     pub(super) topic: &'a str,
     pub(super) partition: Option<PartitionId>,
     pub(super) timestamp: Option<i64>,
     pub(super) key: Option<&'a [u8]>,
     pub(super) value: Option<&'a [u8]>,
-    pub(super) headers: &'a [Header<'a>],
+    pub(super) headers: &'a [HeaderRef<'a>],
 }
 
 impl<'a> ProducerRecord<'a> {
@@ -39,7 +40,7 @@ impl<'a> ProducerRecord<'a> {
     }
 
     /// Its headers.
-    pub fn headers(self, headers: &'a [Header<'a>]) -> Self {
+    pub fn headers(self, headers: &'a [HeaderRef<'a>]) -> Self {
         Self { headers, ..self }
     }
 

@@ -80,7 +80,7 @@ impl State {
         }
         if size_bytes > MAX_BATCH_BYTES {
             let message = format!("{size_bytes} bytes are over the limit of {MAX_BATCH_BYTES}");
-            return Err(Error::new(ErrorKind::TooLarge, message).context(&queue.partition));
+            return Err(Error::new(ErrorKind::LimitExceeded, message).context(&queue.partition));
         }
         match (&mut self.transaction, &queue.failure) {
             (Some(transaction), _) => transaction.include(index)?,

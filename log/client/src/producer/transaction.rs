@@ -8,8 +8,8 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use millstream_protocol::ErrorCode;
 use millstream_protocol::batch::Outcome;
-use millstream_protocol::{ErrorCode, TopicPartition};
 
 use super::Producer;
 use super::state::Identity;
@@ -89,7 +89,7 @@ impl Transaction {
         if self.offset_work.len() >= MAX_QUEUED_OFFSET_COMMITS {
             let message =
                 format!("{MAX_QUEUED_OFFSET_COMMITS} sets of offsets are waiting already");
-            return Err(Error::new(ErrorKind::TooLarge, message));
+            return Err(Error::new(ErrorKind::LimitExceeded, message));
         }
         if !self.groups.iter().any(|included| **included == *group) {
             self.groups.push(group.into());
@@ -164,22 +164,6 @@ impl Producer {
             transaction.phase = Phase::Open;
             Ok(())
         })
-    }
-
-    /// Starts enrolling partitions that the transaction will write to later, which takes a round
-    /// trip off that write. Optional. Each gets a marker at the end, written to or not.
-    pub fn enrol_partitions(&self, partitions: &[TopicPartition]) -> Result<()> {
-        let mut state = self.0.shared.state.lock();
-        let indexes: Vec<_> =
-            partitions.iter().map(|partition| state.index_of(partition)).collect();
-        drop(state);
-        self.with_transaction(|t| indexes.into_iter().try_for_each(|index| t.include(index)))
-    }
-
-    /// Starts enrolling a group whose offsets the transaction will carry, which takes a round trip
-    /// off [`send_offsets`](Self::send_offsets). Optional.
-    pub fn enrol_group(&self, group: &str) -> Result<()> {
-        self.with_transaction(|transaction| transaction.include_group(group))
     }
 
     /// Adds a group's offsets to the transaction. They travel beside its records, and

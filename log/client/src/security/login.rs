@@ -118,7 +118,7 @@ impl Login {
             }
             Proof::Token(source, extensions) => {
                 let failed = |cause| {
-                    Error::transient(ErrorKind::Unreachable, format!("cannot get a token: {cause}"))
+                    Error::transient(ErrorKind::Unavailable, format!("cannot get a token: {cause}"))
                 };
                 (
                     format!(

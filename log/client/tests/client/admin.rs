@@ -14,8 +14,8 @@ async fn topics_are_created_grown_and_deleted(cluster: Cluster) -> Result<()> {
     let (client, name) = (&cluster.client, &cluster.name);
     let created = client.create_topic(NewTopic::new(name).config("retention.ms", "-1")).await?;
     assert_eq!(kind(client.create_topic(NewTopic::new(name)).await), ErrorKind::AlreadyExists);
-    assert_eq!(kind(client.create_topic(NewTopic::new("a/b")).await), ErrorKind::InvalidInput);
-    assert_eq!(client.add_partitions(name, 3).await?.partition_count(), 3);
+    assert_eq!(kind(client.create_topic(NewTopic::new("a/b")).await), ErrorKind::Invalid);
+    assert_eq!(client.grow_topic(name, 3).await?.partition_count(), 3);
     assert!(client.list_topics().await?.iter().any(|topic| topic.id == created.id));
 
     let resource = ConfigResource::Topic(name.clone());
@@ -24,7 +24,7 @@ async fn topics_are_created_grown_and_deleted(cluster: Cluster) -> Result<()> {
         configs.iter().any(|c| c.name == "retention.ms" && c.source == ConfigSource::Topic)
     };
     assert!(is_overridden().await);
-    client.alter_configs(&resource, vec![ConfigChange::reset("retention.ms")]).await?;
+    client.alter_configs(&resource, vec![ConfigChange::unset("retention.ms")]).await?;
     while is_overridden().await {}
 
     client.delete_topic(name).await?;
@@ -63,7 +63,7 @@ async fn every_caller_learns_within_15_seconds_that_the_cluster_is_silent() {
     let calls = futures::future::join_all((0..50).map(|_| client.describe_topic("any")));
     for result in tokio::time::timeout(Duration::from_secs(15), calls).await.unwrap() {
         let error = result.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Unreachable);
+        assert_eq!(error.kind(), ErrorKind::Unavailable);
         assert!(error.to_string().contains("silent:9092"), "{error}");
     }
 }
@@ -88,5 +88,5 @@ async fn a_broker_that_advertises_a_dead_address_is_unreachable() {
     let client = Client::new(BootstrapOnly(InProcess::start().await.0), ClientConfig::default());
     let created = client.create_topic(NewTopic::new("any"));
     let created = tokio::time::timeout(Duration::from_secs(15), created).await.unwrap();
-    assert_eq!(kind(created), ErrorKind::Unreachable);
+    assert_eq!(kind(created), ErrorKind::Unavailable);
 }

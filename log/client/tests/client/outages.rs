@@ -35,7 +35,7 @@ async fn an_unanswered_commit_cannot_be_aborted_but_can_be_retried() -> Result<(
     broker.cut_power(1);
     let error = producer.commit().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutcomeUnknown);
-    assert_eq!(error.root_kind(), ErrorKind::Unreachable);
+    assert_eq!(error.root_kind(), ErrorKind::Unavailable);
     assert_eq!(kind(producer.abort().await), ErrorKind::OutcomeUnknown);
     broker.restart().await;
     producer.commit().await?;

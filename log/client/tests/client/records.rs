@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use millstream_client::*;
 use millstream_protocol::Offset;
-use millstream_protocol::batch::{BatchBuilder, Compression, Header};
+use millstream_protocol::batch::{BatchBuilder, Compression, HeaderRef};
 
 use crate::cluster::{Cluster, batch, contents, kind, read_to};
 
@@ -43,9 +43,9 @@ async fn a_failed_batch_blocks_its_partition_until_resumed(cluster: Cluster) -> 
     producer.send_batch(partition, batch([1])).await?.await?;
     let oversized = producer.send_batch(partition, batch(0..100_000)).await?;
     let behind = producer.send_batch(partition, batch([2])).await?;
-    assert_eq!(kind(oversized.await), ErrorKind::TooLarge);
-    assert_eq!(kind(behind.await), ErrorKind::TooLarge);
-    assert_eq!(kind(producer.send_batch(partition, batch([3])).await), ErrorKind::TooLarge);
+    assert_eq!(kind(oversized.await), ErrorKind::LimitExceeded);
+    assert_eq!(kind(behind.await), ErrorKind::LimitExceeded);
+    assert_eq!(kind(producer.send_batch(partition, batch([3])).await), ErrorKind::LimitExceeded);
     producer.resume();
     assert_eq!(producer.send_batch(partition, batch([4])).await?.await?, Offset(1));
     assert_eq!(contents(&cluster.client, partition).await?, [1, 4]);
@@ -120,7 +120,7 @@ async fn records_come_whole_from_the_middle_of_a_batch(cluster: Cluster) -> Resu
         client.producer(ProducerConfig::default().compression(Compression::Zstd)).await?;
     let mut batch = BatchBuilder::new();
     batch.push(1, None, Some(b"skipped"), []);
-    batch.push(2, Some(b"key"), None, [Header { key: b"name", value: Some(b"text") }]);
+    batch.push(2, Some(b"key"), None, [HeaderRef { name: b"name", value: Some(b"text") }]);
     producer.send_batch(partition, batch).await?.await?;
     producer.send(ProducerRecord::to(&cluster.name).value("").timestamp(3)).await?.await?;
 

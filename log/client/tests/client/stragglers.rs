@@ -143,7 +143,7 @@ async fn a_frozen_first_address_does_not_hold_up_connecting() -> Result<()> {
     let (trio, client, _) = Trio::start().await?;
     trio.views.lock()[0].is_frozen = true;
     let started = Instant::now();
-    assert_eq!(client.brokers().await?.len(), 3);
+    assert_eq!(client.list_brokers().await?.len(), 3);
     assert!(started.elapsed() < PROMPTLY, "{:?}", started.elapsed());
     Ok(())
 }

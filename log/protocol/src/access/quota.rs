@@ -22,6 +22,7 @@ pub enum QuotaName {
 
 /// Whom a quota limits. All connections that it matches by the same names share the rate.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct QuotaScope {
     /// The user, or `None` to share the rate among users.
     pub user: Option<QuotaName>,
@@ -40,6 +41,11 @@ pub struct Quota {
 }
 
 impl QuotaScope {
+    /// For this user, this client id, or both.
+    pub fn new(user: Option<QuotaName>, client_id: Option<QuotaName>) -> Self {
+        Self { user, client_id }
+    }
+
     /// All clients of one user together.
     pub fn user(name: impl Into<String>) -> Self {
         Self { user: Some(QuotaName::Named(name.into())), client_id: None }

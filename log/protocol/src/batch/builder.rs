@@ -4,14 +4,14 @@ use bytes::Bytes;
 
 use super::header::TRANSACTIONAL;
 use super::{Batch, BatchHeader, BatchProducer, Compression, HEADER_BYTES};
-use super::{Header, Records, varint};
+use super::{HeaderRef, Records, varint};
 
 /// The most that a record without headers takes beyond its key and value.
 const MAX_FRAMING_BYTES: usize = 32;
 
 /// Collects records into a [`Batch`], which must stay under 2 GiB.
 ///
-/// Headers are anything that iterates over [`Header`]s; `[]` is none.
+/// Headers are anything that iterates over [`HeaderRef`]s; `[]` is none.
 #[derive(Clone, Debug, Default)]
 pub struct BatchBuilder {
     /// Room for the header, then the records. Empty until the first record.
@@ -57,7 +57,7 @@ impl BatchBuilder {
         timestamp: i64,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
-        headers: impl IntoIterator<Item = Header<'a>>,
+        headers: impl IntoIterator<Item = HeaderRef<'a>>,
     ) -> usize {
         let (body_bytes, _) = self.measure(timestamp, key, value, headers.into_iter());
         self.size_bytes() + varint::size(body_bytes as i64) + body_bytes
@@ -71,7 +71,7 @@ impl BatchBuilder {
         timestamp: i64,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
-        headers: impl IntoIterator<Item = Header<'a>>,
+        headers: impl IntoIterator<Item = HeaderRef<'a>>,
     ) -> bool {
         let mut headers = headers.into_iter().peekable();
         let content = key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len);
@@ -87,7 +87,7 @@ impl BatchBuilder {
         timestamp: i64,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
-        headers: impl IntoIterator<Item = Header<'a>, IntoIter: Clone>,
+        headers: impl IntoIterator<Item = HeaderRef<'a>, IntoIter: Clone>,
     ) {
         if self.is_empty() {
             self.buffer.resize(HEADER_BYTES, 0);
@@ -105,7 +105,7 @@ impl BatchBuilder {
         write_field(output, value);
         varint::write(output, header_count);
         for header in headers {
-            write_field(output, Some(header.key));
+            write_field(output, Some(header.name));
             write_field(output, header.value);
         }
         self.record_count += 1;
@@ -178,10 +178,10 @@ impl BatchBuilder {
         timestamp: i64,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
-        headers: impl Iterator<Item = Header<'a>>,
+        headers: impl Iterator<Item = HeaderRef<'a>>,
     ) -> (usize, i64) {
         let (header_bytes, header_count) = headers.fold((0, 0), |(bytes, count), header| {
-            (bytes + field_size(Some(header.key)) + field_size(header.value), count + 1)
+            (bytes + field_size(Some(header.name)) + field_size(header.value), count + 1)
         });
         let delta = if self.is_empty() { 0 } else { timestamp.wrapping_sub(self.base_timestamp) };
         let position = 1 + varint::size(delta) + varint::size(self.record_count.into());

@@ -19,6 +19,7 @@ const TYPICAL_EXPANSION: usize = 4;
 
 /// How a batch's records are compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Compression {
     /// Not at all.
     #[default]
@@ -40,6 +41,7 @@ pub struct UnknownCompression(String);
 
 impl Compression {
     /// Every codec, in the order of its id on the wire.
+    #[doc(hidden)]
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
     /// The codec's name in Kafka's settings.

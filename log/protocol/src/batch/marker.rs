@@ -3,7 +3,7 @@
 use bytes::Buf;
 
 use super::header::{CONTROL, TRANSACTIONAL};
-use super::{Batch, BatchBuilder, BatchProducer, Compression, Header};
+use super::{Batch, BatchBuilder, BatchProducer, Compression, HeaderRef};
 use crate::{ProducerEpoch, ProducerId};
 
 /// Markers are never compressed in practice, and hold a few bytes.
@@ -41,7 +41,7 @@ impl Batch {
         let mut builder = BatchBuilder::new();
         let serial = marker.serial.map(u64::to_be_bytes);
         let header =
-            serial.as_ref().map(|serial| Header { key: SERIAL_HEADER, value: Some(serial) });
+            serial.as_ref().map(|serial| HeaderRef { name: SERIAL_HEADER, value: Some(serial) });
         builder.push(timestamp, Some(&key), Some(&value), header);
         let producer = BatchProducer { id, epoch, base_sequence: -1 };
         builder.finish_with_flags(Compression::None, Some(producer), TRANSACTIONAL | CONTROL)
@@ -60,7 +60,7 @@ impl Batch {
             [0, 1] => Outcome::Commit,
             _ => return None,
         };
-        let serial = { record.headers }.find(|header| header.key == SERIAL_HEADER);
+        let serial = { record.headers }.find(|header| header.name == SERIAL_HEADER);
         let serial = serial.and_then(|header| header.value?.try_get_u64().ok());
         Some(Marker { outcome, coordinator_epoch: record.value?.get(2..6)?.get_i32(), serial })
     }

@@ -30,5 +30,5 @@ pub use compression::{Compression, UnknownCompression};
 pub use error::BatchError;
 pub use header::{BatchHeader, BatchProducer, HEADER_BYTES, STAMP_BYTES, sequence_after};
 pub use marker::{Marker, Outcome};
-pub use records::{Header, Headers, RecordRef, Records};
+pub use records::{HeaderRef, Headers, RecordRef, Records};
 pub use whole::{Batch, Batches, RecordsSummary};

@@ -7,9 +7,9 @@ use crate::Offset;
 
 /// One header of a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Header<'a> {
+pub struct HeaderRef<'a> {
     /// Its name, by convention UTF-8.
-    pub key: &'a [u8],
+    pub name: &'a [u8],
     /// Its value.
     pub value: Option<&'a [u8]>,
 }
@@ -34,15 +34,15 @@ impl Headers<'_> {
 }
 
 impl<'a> Iterator for Headers<'a> {
-    type Item = Header<'a>;
+    type Item = HeaderRef<'a>;
 
     #[inline]
-    fn next(&mut self) -> Option<Header<'a>> {
+    fn next(&mut self) -> Option<HeaderRef<'a>> {
         let remaining = self.remaining.checked_sub(1)?;
         let key = read_field(&mut self.encoded)??;
         let value = read_field(&mut self.encoded)?;
         self.remaining = remaining;
-        Some(Header { key, value })
+        Some(HeaderRef { name: key, value })
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

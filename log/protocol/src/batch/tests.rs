@@ -40,8 +40,8 @@ fn builder_of(records: &[peer::Record]) -> BatchBuilder {
     let mut builder = BatchBuilder::new();
     for record in records {
         let headers = record.headers.iter();
-        let headers =
-            headers.map(|(key, value)| Header { key: key.as_bytes(), value: value.as_deref() });
+        let headers = headers
+            .map(|(name, value)| HeaderRef { name: name.as_bytes(), value: value.as_deref() });
         let (key, value) = (record.key.as_deref(), record.value.as_deref());
         let predicted = builder.size_with(record.timestamp, key, value, headers.clone());
         builder.push(record.timestamp, key, value, headers);
@@ -79,7 +79,7 @@ fn assert_holds(batch: &Batch, expected: &[peer::Record]) {
         assert_eq!(record.value.map(|value| record.share(value)), expected.value);
         let headers =
             expected.headers.iter().map(|(key, value)| (key.as_bytes(), value.as_deref()));
-        assert!(record.headers.map(|header| (header.key, header.value)).eq(headers));
+        assert!(record.headers.map(|header| (header.name, header.value)).eq(headers));
     }
     assert!(records.next().is_none());
 }

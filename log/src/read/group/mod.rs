@@ -24,7 +24,6 @@ use super::bounds::{self, Offsets};
 use super::lane::Lane;
 use super::reader::{Assignment, Status};
 use super::step::{Step, finish};
-use crate::client_error::from_client;
 
 /// Failing to leave only makes the other members wait for the session to time out.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -99,7 +98,7 @@ impl Group {
                 return Ok(());
             };
             let Poll::Ready(event) = member.poll_event(&mut cx.task()) else { return Ok(()) };
-            match event.map_err(from_client)? {
+            match event? {
                 GroupEvent::Assigned(assignment) => {
                     let (offsets, added) =
                         (ledger.offsets.clone(), Vec::from_iter(assignment.added));

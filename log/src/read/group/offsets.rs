@@ -11,7 +11,6 @@ use millstream_client::{Client, CommittedOffset, ErrorKind, GroupHandle, OffsetS
 use millstream_core::Error;
 use millstream_protocol::{Offset, TopicPartition};
 
-use crate::client_error::from_client;
 use crate::read::bounds::{self, Offsets};
 use crate::{Start, Until};
 
@@ -48,7 +47,7 @@ impl GroupOffsets {
         let mut first_counts = BTreeMap::<_, u32>::new();
         partitions.iter().for_each(|at| *first_counts.entry(at.topic.clone()).or_default() += 1);
         let commits = client.committed_offsets(group, Some(partitions)).await;
-        for (at, commit) in commits.map_err(from_client)? {
+        for (at, commit) in commits? {
             let noted = commit.metadata.strip_prefix(METADATA_PREFIX);
             if let Some(noted) = noted.and_then(|count| count.parse().ok()) {
                 first_counts.entry(at.topic).and_modify(|count| *count = (*count).min(noted));
@@ -68,8 +67,7 @@ impl GroupOffsets {
         partitions: &[TopicPartition],
     ) -> Result<Positions, Error> {
         let commits = self.client.stable_committed_offsets(&self.group, partitions).await;
-        let committed: Offsets =
-            commits.map_err(from_client)?.into_iter().map(|(at, it)| (at, it.offset)).collect();
+        let committed: Offsets = commits?.into_iter().map(|(at, it)| (at, it.offset)).collect();
         // A cursor and a time mean the same whenever a partition was added.
         let is_fixed = matches!(self.start, Start::At(_) | Start::Time(_));
         let fresh = partitions.iter().filter(|at| !committed.contains_key(at)).cloned();
@@ -129,7 +127,7 @@ impl Ledger {
         match if offsets.is_empty() { Ok(()) } else { self.member.commit(&commits).await } {
             Ok(()) => Ok(true),
             Err(error) if error.kind() == ErrorKind::NotMember => Ok(false),
-            Err(error) => Err(from_client(error)),
+            Err(error) => Err(Error::from(error)),
         }
     }
 }

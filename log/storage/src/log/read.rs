@@ -7,7 +7,6 @@ use millstream_protocol::batch::{BatchHeader, HEADER_BYTES};
 use millstream_protocol::{IsolationLevel, Offset};
 
 use super::PartitionLog;
-use crate::checkpoint::Summary;
 use crate::error::Result;
 use crate::index::Index;
 use crate::producers::AbortedTransaction;
@@ -78,11 +77,6 @@ impl PartitionLog {
         self.plan_read(request)?.run()
     }
 
-    /// The aborted transactions that overlap `offsets`, by first offset. May load indexes.
-    pub fn aborted_transactions(&self, offsets: Range<Offset>) -> Result<Vec<AbortedTransaction>> {
-        aborted_within(&self.views_aborting(offsets.clone()), offsets)
-    }
-
     pub(super) fn views_aborting(&self, offsets: Range<Offset>) -> Vec<SegmentView> {
         self.views_from(offsets.start).filter(|view| view.may_abort_within(&offsets)).collect()
     }
@@ -92,28 +86,6 @@ impl ReadPlan {
     /// Whether there is nothing to read, so that [`run`](Self::run) does no I/O.
     pub fn is_empty(&self) -> bool {
         self.source.is_none()
-    }
-
-    /// About how many bytes lie between `from` and `until`, whatever `max_bytes` is, without I/O.
-    ///
-    /// It is exact among the last 16 batches and within two index intervals before them. Further
-    /// back than the active segment, or than its loaded index, it is `usize::MAX`: such a reader
-    /// should not wait for more.
-    pub fn estimated_bytes(&self) -> usize {
-        let Some(view) = &self.source else { return 0 };
-        let ReadRequest { from, until, .. } = self.request;
-        if !self.is_active || !view.segment.is_indexed_from(from) {
-            return usize::MAX;
-        }
-        let Summary { start, end, next_offset, .. } = view.summary;
-        let distance = view.segment.look_up(from, |index| {
-            let position = |offset| {
-                let entry = index.last_where(|entry| entry.offset <= offset);
-                if offset >= next_offset { end } else { entry.map_or(start, |e| e.position) }
-            };
-            position(until) - position(from)
-        });
-        distance.map_or(usize::MAX, |bytes| (bytes as usize).max(HEADER_BYTES))
     }
 
     /// Whether it reads at most the last megabyte of the log, which is almost surely in memory.

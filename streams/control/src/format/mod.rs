@@ -7,12 +7,13 @@ pub(crate) mod savepoint;
 
 pub use manifest::{Input, Manifest, Section, Store};
 use millstream_core::BoxError;
+use millstream_log::versioned::decode_whole;
 pub use notices::{
     Epoch, Failure, Operation, Pause, RecordAt, Restoring, Skip, Stall, Standby, Status, Task,
 };
 pub use progress::Progress;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
 
@@ -34,19 +35,7 @@ pub(crate) fn encode<N: Notice>(notice: &N) -> Vec<u8> {
 }
 
 pub(crate) fn decode<N: Notice>(bytes: &[u8]) -> Result<N, BoxError> {
-    #[derive(Deserialize)]
-    struct Head {
-        version: u32,
-    }
-    let damaged = |cause| format!("its {} record does not decode: {cause}", N::KIND);
-    match serde_json::from_slice::<Head>(bytes).map_err(damaged)?.version {
-        VERSION => Ok(serde_json::from_slice(bytes).map_err(damaged)?),
-        version => Err(unknown_version(&format!("its {} record", N::KIND), version)),
-    }
-}
-
-pub(crate) fn unknown_version(what: &str, version: impl std::fmt::Display) -> BoxError {
-    format!("{what} has format version {version}, which needs a newer Millstream").into()
+    Ok(decode_whole(VERSION, &format!("its {} record", N::KIND), bytes)?)
 }
 
 #[cfg(test)]

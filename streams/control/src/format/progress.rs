@@ -2,6 +2,7 @@
 
 use millstream_core::BoxError;
 use millstream_core::host::NO_TIME;
+use millstream_log::versioned::unknown_version;
 
 /// Millstream's broker never expires an offset whose metadata starts like this.
 const PREFIX: &str = "millstream/";
@@ -26,7 +27,9 @@ pub struct Progress {
 impl Progress {
     /// Whether an app committed `metadata`.
     pub fn is_in(metadata: &str) -> bool {
-        metadata.starts_with(PREFIX)
+        metadata
+            .strip_prefix(PREFIX)
+            .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
     }
 
     /// The metadata of an offset from which time starts afresh.
@@ -63,7 +66,7 @@ impl Progress {
             return Ok(Self::default());
         };
         if version != VERSION {
-            return Err(super::unknown_version("a committed offset", version));
+            return Err(unknown_version("a committed offset", version).into());
         }
         let (rest, is_busy) = rest.strip_suffix(BUSY).map_or((rest, false), |rest| (rest, true));
         let (each, leap) =

@@ -2,11 +2,12 @@
 
 use bytes::Bytes;
 use millstream_core::BoxError;
+use millstream_log::versioned::unknown_version;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::format::{Manifest, Task, unknown_version};
+use crate::format::{Manifest, Task};
 
 const VERSION: u8 = 1;
 
@@ -184,7 +185,7 @@ pub(super) fn decode<M: DeserializeOwned>(
     match bytes.and_then(|bytes| bytes.split_first()) {
         Some((&VERSION, body)) => rmp_serde::from_slice(body)
             .map_err(|cause| format!("{what} does not decode: {cause}").into()),
-        Some((version, _)) => Err(unknown_version(what, version)),
+        Some((version, _)) => Err(unknown_version(what, version).into()),
         None => Err(format!("{what} is empty").into()),
     }
 }

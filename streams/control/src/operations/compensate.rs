@@ -13,7 +13,7 @@ use super::saved::Saved;
 use super::writer::{Body, Writer};
 use crate::OutputEffect;
 use crate::format::savepoint::Key;
-use crate::topics::{self, Stretch};
+use millstream_log::topics::{self, Stretch};
 
 /// A partition whose keys take more memory is compared in several passes.
 pub(super) const MAX_KEY_BYTES: usize = 256 << 20;

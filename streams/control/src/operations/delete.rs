@@ -8,7 +8,7 @@ use crate::AppControl;
 use crate::board::{self, Poster};
 use crate::format::Pause;
 use crate::format::savepoint::Savepoint;
-use crate::topics::unless_missing;
+use millstream_log::topics::unless_missing;
 
 pub(crate) async fn app(app: &AppControl) -> Result<Vec<String>, Error> {
     let mut deleted = while_held(app, "a deletion", |held| delete_topics(app, held)).await?;

@@ -4,18 +4,17 @@ use millstream_client::{Client, GroupOffsets, MemberDescription, OffsetSpec};
 use millstream_core::host::NO_TIME;
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Timestamp;
-use millstream_log::host::from_client;
 use millstream_protocol::{PartitionId, TopicPartition};
 
 use crate::board::Board;
 use crate::format::savepoint::Savepoint;
 use crate::format::{Failure, Manifest, Operation, Progress, Section, Skip, Status, Task};
-use crate::topics::{self, Offsets, unless_missing};
 use crate::{
     AppControl, AppDescription, AppState, FailureDescription, InputDescription,
     InstanceDescription, RestoreDescription, SavepointDescription, StandbyDescription,
     TaskDescription,
 };
+use millstream_log::topics::{self, Offsets, unless_missing};
 
 pub(super) struct Instance {
     id: String,
@@ -131,7 +130,7 @@ impl Positions {
                 .extend(led.map(|partition| TopicPartition::new(topic.name.clone(), partition.id)));
         }
         Ok(Self {
-            committed: client.committed_offsets(app, None).await.map_err(from_client)?,
+            committed: client.committed_offsets(app, None).await?,
             firsts: topics::offsets(client, &online, OffsetSpec::Earliest).await?,
             ends: topics::offsets(client, &online, OffsetSpec::Latest).await?,
         })

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use millstream_client::{GroupConfig, GroupEvent, GroupHandle, GroupMember, GroupOffsets};
 use millstream_core::{Error, ErrorKind};
-use millstream_log::host::from_client;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
@@ -18,8 +17,8 @@ use super::writer::Writer;
 use crate::board::{self, Board, Poster};
 use crate::format::{Epoch, Failure, Manifest, Operation, Skip};
 use crate::group::{AppAssignor, Application, Claim, Decision, Profile, Verdict};
-use crate::topics::{self, unless_missing};
 use crate::{AppControl, invalid};
+use millstream_log::topics::{self, unless_missing};
 
 const SESSION_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long enough for the group to notice that an earlier tool was killed.
@@ -66,7 +65,7 @@ pub(super) async fn while_held<'a, T, F: Future<Output = Result<T, Error>>>(
         }
     };
     let worked = worked.await;
-    let left = member.leave().await.map_err(from_client);
+    let left = member.leave().await.map_err(Error::from);
     worked.and_then(|worked| left.map(|()| worked))
 }
 
@@ -93,7 +92,7 @@ async fn wait_for_empty_group(app: &AppControl, purpose: &str) -> Result<(), Err
 
 async fn next_grant(member: &mut GroupMember) -> Result<(), Error> {
     loop {
-        if let GroupEvent::Assigned(assignment) = member.next_event().await.map_err(from_client)? {
+        if let GroupEvent::Assigned(assignment) = member.next_event().await? {
             let decision = Decision::decode(assignment.user_data.as_ref());
             return match decision.map_err(|cause| Error::new(ErrorKind::Codec, cause))?.verdict {
                 Verdict::Refused(reason) | Verdict::Waits(reason) => Err(invalid(reason)),
@@ -120,8 +119,8 @@ impl<'a> Held<'a> {
         for input in manifest.inputs() {
             inputs.extend(topics::partitions(client, &input.topic).await?);
         }
-        client.stable_committed_offsets(name, &inputs).await.map_err(from_client)?;
-        let committed = client.committed_offsets(name, None).await.map_err(from_client)?;
+        client.stable_committed_offsets(name, &inputs).await?;
+        let committed = client.committed_offsets(name, None).await?;
         let poster = Poster::open(client, name).await?;
         Ok(Self { app, group, board, manifest, committed, poster, writer })
     }
@@ -153,7 +152,7 @@ impl<'a> Held<'a> {
         let existed = unless_missing(client.delete_topic(topic).await)?.is_some();
         // The group's offsets in it go a moment later, and would take newer ones with them.
         while existed && self.committed.keys().any(|at| *at.topic == *topic) {
-            let committed = client.committed_offsets(name, None).await.map_err(from_client)?;
+            let committed = client.committed_offsets(name, None).await?;
             if committed.keys().all(|at| *at.topic != *topic) {
                 break;
             }

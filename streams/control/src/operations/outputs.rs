@@ -4,15 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use millstream_client::{Client, ConfigEntry, ConfigResource};
 use millstream_core::Error;
-use millstream_log::host::from_client;
+use millstream_protocol::topic_names::is_own_topic;
 use wildmatch::WildMatch;
 
 use crate::format::Manifest;
-use crate::format::savepoint::Savepoint;
-use crate::{AppControl, OutputEffect, board, topics};
+use crate::{AppControl, OutputEffect, topics};
 
 pub(super) async fn configs(client: &Client, topic: &str) -> Result<Vec<ConfigEntry>, Error> {
-    client.describe_configs(&ConfigResource::Topic(topic.into())).await.map_err(from_client)
+    client.describe_configs(&ConfigResource::Topic(topic.into())).await.map_err(Error::from)
 }
 
 /// Those that exist, each with what a replay means for it if nothing is done about it.
@@ -26,9 +25,9 @@ pub(super) async fn find(
     let patterns = sections.iter().flat_map(|section| &section.routed_outputs);
     let patterns: Vec<_> = patterns.map(|pattern| WildMatch::new(pattern)).collect();
     if !patterns.is_empty() {
-        let all = client.list_topics().await.map_err(from_client)?;
+        let all = client.list_topics().await?;
         let routed = all.iter().map(|topic| topic.name.to_string()).filter(|topic| {
-            patterns.iter().any(|it| it.matches(topic)) && !is_never_output(app, manifest, topic)
+            patterns.iter().any(|it| it.matches(topic)) && !is_never_output(manifest, topic)
         });
         names.extend(routed);
     }
@@ -49,11 +48,8 @@ pub(super) async fn find(
 }
 
 /// A pattern such as `orders-*` also matches the topics of an app called `orders`.
-fn is_never_output(app: &AppControl, manifest: &Manifest, topic: &str) -> bool {
-    let suffixes = [board::TOPIC_SUFFIX, "-changelog", "-repartition"];
-    suffixes.iter().any(|suffix| topic.ends_with(suffix))
-        || topic.starts_with("__")
-        || topic.starts_with(&Savepoint::topic(&app.name, ""))
+fn is_never_output(manifest: &Manifest, topic: &str) -> bool {
+    is_own_topic(topic)
         || manifest.inputs().any(|input| input.topic == topic)
         || manifest.globals.iter().any(|global| global == topic)
 }

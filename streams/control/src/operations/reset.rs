@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use millstream_client::{Client, CommittedOffset, GroupOffsets, OffsetSpec};
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Start;
-use millstream_log::host::{from_client, resolve_start};
+use millstream_log::host::resolve_start;
 use millstream_protocol::{Offset, TopicPartition};
 
 use super::hold::{Held, while_held};
 use super::outputs;
 use crate::format::{Input, Manifest, Progress};
-use crate::topics::{self, Offsets};
 use crate::{AppControl, Move, Output, OutputEffect, Replay, Reset, invalid};
+use millstream_log::topics::{self, Offsets};
 
 struct Plan {
     replay: Replay,
@@ -27,7 +27,7 @@ pub(crate) async fn run(app: &AppControl, reset: &Reset) -> Result<Replay, Error
         return while_held(app, "a reset", |held| carry_out(app, held, reset)).await;
     }
     let (_, manifest) = app.read().await?;
-    let committed = app.client().committed_offsets(&app.name, None).await.map_err(from_client)?;
+    let committed = app.client().committed_offsets(&app.name, None).await?;
     Ok(plan(app, &manifest, &committed, reset).await?.replay)
 }
 
@@ -50,7 +50,7 @@ async fn carry_out(app: &AppControl, held: Held<'_>, reset: &Reset) -> Result<Re
             // It stays, so that no offset in it ever stands for two records.
             let partitions = topics::partitions(client, topic).await?;
             let ends = topics::offsets(client, &partitions, OffsetSpec::Latest).await?;
-            client.delete_records(ends.clone()).await.map_err(from_client)?;
+            client.delete_records(ends.clone()).await?;
             offsets.extend(ends);
         }
     }

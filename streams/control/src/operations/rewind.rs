@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use millstream_client::{Client, CommittedOffset, GroupOffsets, NewTopic, OffsetSpec};
 use millstream_core::{Error, ErrorKind};
-use millstream_log::host::from_client;
 use millstream_protocol::{PartitionId, TopicPartition};
 
 use super::compensate::{MAX_KEY_BYTES, restore_table};
@@ -15,8 +14,8 @@ use super::writer::{Body, Writer};
 use crate::board::Board;
 use crate::format::savepoint::{Key, Part, Role};
 use crate::format::{Manifest, Progress};
-use crate::topics::{self, Offsets, unless_missing};
 use crate::{AppControl, Move, Output, Replay, Rewind, invalid};
+use millstream_log::topics::{self, Offsets, unless_missing};
 
 const PURPOSE: &str = "a rewind";
 
@@ -24,7 +23,7 @@ pub(crate) async fn run(app: &AppControl, rewind: &Rewind) -> Result<Replay, Err
     let client = app.client();
     if rewind.is_dry_run {
         let (board, manifest) = app.read().await?;
-        let committed = client.committed_offsets(&app.name, None).await.map_err(from_client)?;
+        let committed = client.committed_offsets(&app.name, None).await?;
         let saved = open_usable(app, &board, rewind).await?;
         let outputs = restore_outputs(app, &saved, &manifest, rewind, None).await?;
         return Ok(report(&saved, &manifest, &committed, outputs));
@@ -153,7 +152,7 @@ async fn prepare_topic(
         new = new.replicas(replicas as u16);
     }
     held.delete_topic(&part.topic).await?;
-    client.ensure_topic(new).await.map(drop).map_err(from_client)
+    client.ensure_topic(new).await.map(drop).map_err(Error::from)
 }
 
 /// Fills the changelogs, appends each backlog, and gives the offsets to commit.
@@ -167,7 +166,7 @@ async fn write_back(
     let backlogs: Vec<_> = backlogs.flat_map(Part::partitions).collect();
     let starts = topics::offsets(client, &backlogs, OffsetSpec::Latest).await?;
     let stale = starts.clone().into_iter().filter(|(at, _)| is_repartition(saved, &at.topic));
-    client.delete_records(Offsets::from_iter(stale)).await.map_err(from_client)?;
+    client.delete_records(Offsets::from_iter(stale)).await?;
 
     let internal = parts.iter().filter(|part| part.role != Role::Table);
     for partition in 0..internal.map(|part| part.partitions).max().unwrap_or(0) {

@@ -14,7 +14,6 @@ use millstream_client::{
 };
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Timestamp;
-use millstream_log::host::from_client;
 use millstream_protocol::{Offset, PartitionId, TopicPartition};
 use tokio::time::{Instant, sleep};
 
@@ -23,8 +22,8 @@ use super::{delete, outputs};
 use crate::board::Poster;
 use crate::format::savepoint::{Contents, Key, Part, Position, Role, Savepoint};
 use crate::format::{self, Epoch, Manifest, Pause};
-use crate::topics::{self, Offsets, Stretch, unless_missing};
 use crate::{AppControl, OutputEffect, SavepointDescription, check_name, invalid};
+use millstream_log::topics::{self, Offsets, Stretch, unless_missing};
 
 const MAX_SAVEPOINTS: usize = 100;
 
@@ -156,7 +155,7 @@ impl<'a> Copier<'a> {
         let (client, parts) = (app.client(), parts_of(app, &manifest).await?);
         let mut input_ids = BTreeMap::new();
         for input in manifest.inputs() {
-            let found = client.describe_topic(&input.topic).await.map_err(from_client)?;
+            let found = client.describe_topic(&input.topic).await?;
             input_ids.insert(input.topic.clone(), found.id);
         }
         let mut max_bytes = 1 << 20;
@@ -173,7 +172,7 @@ impl<'a> Copier<'a> {
             .config("message.timestamp.type", "CreateTime")
             .config("message.timestamp.after.max.ms", i64::MAX.to_string());
         unless_missing(client.delete_topic(&topic).await)?;
-        let topic_id = client.ensure_topic(new).await.map_err(from_client)?.id;
+        let topic_id = client.ensure_topic(new).await?.id;
 
         let copied = parts.iter().flat_map(Part::partitions).map(|at| (at, Offset(0))).collect();
         let (positions_from, ends, records) = Default::default();
@@ -230,7 +229,7 @@ impl<'a> Copier<'a> {
         let partitions: Vec<_> = self.copied.keys().cloned().collect();
         let inputs = self.contents.manifest.input_partitions();
         let ends = topics::offsets(client, &partitions, OffsetSpec::LatestStable).await?;
-        let offsets = client.committed_offsets(app, Some(&inputs)).await.map_err(from_client)?;
+        let offsets = client.committed_offsets(app, Some(&inputs)).await?;
         for (index, part) in (0..).zip(self.contents.parts.clone()) {
             for at in part.partitions() {
                 let read = offsets.get(&at).filter(|_| part.role == Role::Backlog);
@@ -246,7 +245,7 @@ impl<'a> Copier<'a> {
         if let Some(changed) = first_change(client, &ends).await? {
             return Ok(Err(changed));
         }
-        if client.stable_committed_offsets(app, &inputs).await.map_err(from_client)? != offsets {
+        if client.stable_committed_offsets(app, &inputs).await? != offsets {
             return Ok(Err(Changed(format!("group {app}"))));
         }
         Ok(first_change(client, &ends).await?.map_or(Ok(offsets), Err))

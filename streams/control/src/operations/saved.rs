@@ -6,8 +6,8 @@ use millstream_protocol::{Offset, PartitionId, TopicPartition};
 
 use crate::board::Board;
 use crate::format::savepoint::{Contents, Key, Position, Savepoint};
-use crate::topics::{self, Stretch};
 use crate::{AppControl, check_name, format, invalid};
+use millstream_log::topics::{self, Stretch};
 
 /// A savepoint that is whole.
 pub(super) struct Saved {

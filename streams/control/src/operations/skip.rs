@@ -7,14 +7,13 @@ use std::collections::BTreeSet;
 
 use millstream_client::{FetcherConfig, GroupOffsets};
 use millstream_core::{Error, ErrorKind, Origin};
-use millstream_log::host::from_client;
 use millstream_protocol::Offset;
 
 use super::describe;
 use crate::board::{Board, Poster};
 use crate::format::{Failure, RecordAt, Skip};
-use crate::topics::{self, Stretch};
 use crate::{AppControl, invalid};
+use millstream_log::topics::{self, Stretch};
 
 /// A task looks through its own at each record.
 const MAX_PENDING_SKIPS: usize = 100;
@@ -23,7 +22,7 @@ pub(crate) async fn run(app: &AppControl, record: Option<Origin>) -> Result<Orig
     let (client, name) = (app.client(), &app.name);
     let (board, manifest) = app.read().await?;
     board.check_no_operation()?;
-    let committed = client.committed_offsets(name, None).await.map_err(from_client)?;
+    let committed = client.committed_offsets(name, None).await?;
     let record = match record {
         Some(origin) => RecordAt::from(&origin),
         None => culprit(app, &board, &committed).await?,

@@ -9,9 +9,8 @@ use millstream_client::{
     Client, GroupHandle, GroupOffsets, Producer, ProducerConfig, ProducerRecord,
 };
 use millstream_core::Error;
-use millstream_log::host::from_client;
 use millstream_protocol::TopicPartition;
-use millstream_protocol::batch::Header;
+use millstream_protocol::batch::HeaderRef;
 use tokio::time::Instant;
 
 /// How long a writer that was killed holds readers up.
@@ -45,7 +44,7 @@ impl Writer {
     pub(super) async fn open(client: &Client, id: &str) -> Result<Self, Error> {
         let config =
             ProducerConfig::default().transactional_id(id).transaction_timeout(TRANSACTION_TIMEOUT);
-        Ok(Self { producer: client.producer(config).await.map_err(from_client)?, open_since: None })
+        Ok(Self { producer: client.producer(config).await?, open_since: None })
     }
 
     pub(super) async fn write(
@@ -56,13 +55,13 @@ impl Writer {
     ) -> Result<(), Error> {
         self.begin()?;
         let headers =
-            body.headers.iter().map(|(key, value)| Header { key, value: value.as_deref() });
+            body.headers.iter().map(|(name, value)| HeaderRef { name, value: value.as_deref() });
         let headers: Vec<_> = headers.collect();
         let mut record = ProducerRecord::to(&to.topic).partition(to.partition).headers(&headers);
         record = key.map_or(record, |key| record.key(key));
         record = body.value.map_or(record, |value| record.value(value));
         record = body.timestamp.map_or(record, |timestamp| record.timestamp(timestamp));
-        self.producer.send(record).await.map_err(from_client)?;
+        self.producer.send(record).await?;
         self.commit_if_due().await
     }
 
@@ -72,10 +71,10 @@ impl Writer {
         group: &GroupHandle,
         offsets: GroupOffsets,
     ) -> Result<(), Error> {
-        let membership = group.hold().await.map_err(from_client)?;
+        let membership = group.hold().await?;
         if !offsets.is_empty() {
             self.begin()?;
-            self.producer.send_offsets(&membership, offsets).map_err(from_client)?;
+            self.producer.send_offsets(&membership, offsets)?;
         }
         self.commit().await
     }
@@ -90,14 +89,14 @@ impl Writer {
 
     pub(super) async fn commit(&mut self) -> Result<(), Error> {
         if self.open_since.take().is_some() {
-            self.producer.commit().await.map_err(from_client)?;
+            self.producer.commit().await?;
         }
         Ok(())
     }
 
     fn begin(&mut self) -> Result<(), Error> {
         if self.open_since.is_none() {
-            self.producer.begin().map_err(from_client)?;
+            self.producer.begin()?;
             self.open_since = Some(Instant::now());
         }
         Ok(())

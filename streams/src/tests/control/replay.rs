@@ -36,7 +36,10 @@ async fn ship_a_bug(shop: &Shop) -> Vec<Sale> {
 async fn rewind_and_reset(shop: &Shop) {
     let all = ship_a_bug(shop).await;
     let replay = shop.control.rewind(Rewind::to("good")).await.unwrap();
-    assert_eq!(replay.outputs[0].effect, OutputEffect::Restored { rewritten: 20, deleted: 20 });
+    assert!(matches!(
+        replay.outputs[0].effect,
+        OutputEffect::Restored { rewritten: 20, deleted: 20, .. }
+    ));
     assert_eq!(shop.table().await, totals_of(&all[..500]));
     shop.run_to_end(&shop.app()).await;
     assert_eq!(shop.table().await, totals_of(&all));
@@ -232,7 +235,10 @@ async fn dry_runs_change_nothing_and_outputs_can_be_kept() {
     let (ends, table, before) =
         (shop.ends().await, shop.table().await, shop.control.describe().await);
     let planned = shop.control.rewind(Rewind::to("good").dry_run(true)).await.unwrap();
-    assert_eq!(planned.outputs[0].effect, OutputEffect::Restored { rewritten: 20, deleted: 20 });
+    assert!(matches!(
+        planned.outputs[0].effect,
+        OutputEffect::Restored { rewritten: 20, deleted: 20, .. }
+    ));
     let reset = shop.control.reset(Reset::to(Start::Beginning).dry_run(true)).await.unwrap();
     assert!(reset.moves.iter().all(|it| (it.from, it.to) == (Some(500), Some(0))), "{reset:?}");
     assert_eq!(shop.ends().await, ends);
@@ -344,7 +350,7 @@ async fn what_cannot_be_done_is_refused_with_advice_and_changes_nothing() {
     let cursor = Cursor::from_iter([(2, 0)]);
     assert_says(control.reset(Reset::to(Start::At(cursor))).await, "has no partition 2");
 
-    shop.log.add_partitions("shop.totals", 3).await.unwrap();
+    shop.log.grow_topic("shop.totals", 3).await.unwrap();
     assert_says(control.rewind(Rewind::to("good")).await, "leave it as it is with --keep-outputs");
     let first = TopicPartition::new("shop.sales", PartitionId(0));
     shop.log.client().delete_records([(first, Offset(400))].into()).await.unwrap();
@@ -365,7 +371,7 @@ async fn a_reset_lets_state_follow_an_input_that_gained_partitions() {
     let instance = shop.start(&app);
     shop.wait_for(|app| app.tasks[0].inputs[0].offset.is_some()).await;
 
-    shop.log.add_partitions("keyed", 2).await.unwrap();
+    shop.log.grow_topic("keyed", 2).await.unwrap();
     assert_says(instance.run.await.unwrap(), "keyed gained partitions after the app started");
     assert_says(app.run_to_end(&shop.log).await, "built from 1 partitions");
     shop.control.reset(Reset::to(Start::Beginning)).await.unwrap();

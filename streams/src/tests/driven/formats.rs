@@ -59,7 +59,11 @@ async fn the_stored_bytes_of_every_operator_are_pinned() {
     for (name, operator) in operators {
         let bench = Bench::new().await;
         bench.log.create_topic(NewTopic::new("other").partitions(1)).await.unwrap();
-        let mut driver = bench.start(&bench.app(operator(&bench))).await;
+        let app = bench.app(operator(&bench));
+        for store in app.plan().unwrap().sections.iter().flat_map(|it| &it.stores) {
+            writeln!(stored, "{name}: {} holds {}", store.name, store.kind).unwrap();
+        }
+        let mut driver = bench.start(&app).await;
         driver.pipe(&bench.other, timed(&[("k", 3, 4)])).await.unwrap();
         bench.feed(&mut driver, &[("k", 7, 5)]).await;
         let mut topics = bench.log.list_topics().await.unwrap();

@@ -16,7 +16,7 @@ async fn operators_with_state_carry_on_where_they_stopped() {
     }
     let operators: [Operator; 11] = [
         |it| text(it.scan(0, |sum, n| sum + n).stored::<i64>("s")),
-        |it| text(it.scan_async(0, |sum, n| async move { Ok(sum + n) }).stored::<i64>("s")),
+        |it| text(it.try_scan_async(0, |sum, n| async move { Ok(sum + n) }).stored::<i64>("s")),
         |it| text(it.fold(0, |sum, n| sum + n).stored::<i64>("s")),
         |it| text(it.reduce(|sum, n| sum + n).stored::<i64>("s")),
         |it| text(it.stateful_map(0, std::mem::replace).stored::<i64>("s")),

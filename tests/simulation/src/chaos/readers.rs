@@ -38,7 +38,7 @@ pub(super) async fn read(actor: Actor, partition: TopicPartition, level: Isolati
                     actor.succeeded();
                 }
                 Err(error) => {
-                    assert_ne!(error.kind(), ErrorKind::OffsetOutOfRange, "{error}");
+                    assert_ne!(error.kind(), ErrorKind::OutOfRange, "{error}");
                     actor.think().await;
                 }
             }

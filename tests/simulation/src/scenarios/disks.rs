@@ -81,7 +81,7 @@ fn the_minimum_in_sync_cannot_be_set_on_one_node() {
         let client = Cluster::running(3, 3).await.client();
         let change = vec![ConfigChange::set("min.insync.replicas", "1")];
         let refused = client.alter_configs(&ConfigResource::Broker(NodeId(2)), change).await;
-        assert_eq!(refused.unwrap_err().kind(), ErrorKind::InvalidInput);
+        assert_eq!(refused.unwrap_err().kind(), ErrorKind::Invalid);
     });
 }
 

@@ -58,7 +58,8 @@ fn every_voter_can_be_replaced_by_a_node_that_was_a_broker_only() {
         }
         eventually("the new voters vote", async || voting(&client).await == ids(4..=6)).await;
         cluster.cut_power(&[1, 2, 3, 4]).await;
-        eventually("they are fenced", async || client.brokers().await.unwrap().len() == 2).await;
+        eventually("they are fenced", async || client.list_brokers().await.unwrap().len() == 2)
+            .await;
         client.create_topic(topic(2)).await.unwrap();
         write(&client, 0..10).await.unwrap();
 

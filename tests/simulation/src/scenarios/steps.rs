@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use millstream_client::{
-    Client, ClientConfig, FetchedRecord, FetcherConfig, NewTopic, OffsetSpec, PartitionDescription,
+    Client, ClientConfig, FetchedRecord, FetcherConfig, NewTopic, OffsetSpec, PartitionMetadata,
     Producer, ProducerConfig, ProducerRecord, Result, Transport,
 };
 use millstream_protocol::messages::MetadataRequest;
@@ -53,7 +53,7 @@ pub(super) fn impatient(cluster: &Cluster) -> Client {
     )
 }
 
-pub(super) async fn state(client: &Client) -> PartitionDescription {
+pub(super) async fn state(client: &Client) -> PartitionMetadata {
     client.describe_topic(TOPIC).await.unwrap().partitions.remove(0)
 }
 

@@ -1,7 +1,7 @@
 //! Producing batches, sound and unsound.
 
 use bytes::Bytes;
-use millstream_protocol::batch::{BatchBuilder, BatchProducer, Compression, Header};
+use millstream_protocol::batch::{BatchBuilder, BatchProducer, Compression, HeaderRef};
 use millstream_protocol::messages::*;
 use millstream_protocol::{ApiKey, ProducerEpoch, ProducerId};
 use uuid::Uuid;
@@ -20,7 +20,7 @@ pub(super) fn time(peer: &Peer, index: i64) -> i64 {
 fn records(timestamps: impl IntoIterator<Item = i64>, key: Option<&[u8]>) -> BatchBuilder {
     let mut builder = BatchBuilder::new();
     for (index, timestamp) in timestamps.into_iter().enumerate() {
-        let header = Header { key: b"header", value: None };
+        let header = HeaderRef { name: b"header", value: None };
         builder.push(timestamp, key, Some(format!("value {index}").as_bytes()), [header]);
     }
     builder

@@ -1,18 +1,15 @@
 //! The connectors that a worker knows, and turning a config into one of them.
 
-use std::fmt;
 use std::sync::Arc;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use millstream_core::{Error, ErrorKind, Source};
+use millstream_core::{Error, ErrorKind};
 
 use crate::config::{self, BadSetting, Common, Values, secrets};
 use crate::kit::check_topic_name;
+use crate::prepared::{Prepared, Role};
 use crate::transform::Transforms;
 use crate::{
-    Batching, Claim, Config, Connector, Guarantee, Kind, Settings, SinkBatch, SinkConnector,
-    SinkContext, SinkTask, SourceBatch, SourceConnector, SourceContext, bad_setting,
+    Config, Connector, Guarantee, Kind, Settings, SinkConnector, SourceConnector, bad_setting,
 };
 
 const MAX_TASKS: u32 = 256;
@@ -20,12 +17,12 @@ const MAX_NAME_CHARS: usize = 100;
 
 /// The types of connectors that a worker can run.
 #[derive(Clone, Debug, Default)]
-pub struct Registry(Vec<Plugin>);
+pub struct ConnectorTypes(Vec<ConnectorType>);
 
 /// One type of connector.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Plugin {
+pub struct ConnectorType {
     /// Its `type` in a connector file.
     pub type_name: &'static str,
     /// Whether it is a source or a sink.
@@ -44,7 +41,7 @@ pub struct Plugin {
 /// Makes a connector of a name and settings.
 type Build = fn(&str, &Values) -> Result<Role, Error>;
 
-impl Plugin {
+impl ConnectorType {
     fn of<C: Connector>(kind: Kind, build: Build) -> Self {
         Self {
             type_name: C::TYPE,
@@ -60,6 +57,7 @@ impl Plugin {
     }
 
     /// Its `connector.class` in the REST API, such as `file-source`.
+    #[doc(hidden)]
     pub fn class(&self) -> String {
         format!("{}-{}", self.type_name, self.kind)
     }
@@ -71,7 +69,7 @@ impl Plugin {
     }
 }
 
-impl Registry {
+impl ConnectorTypes {
     /// One with no connectors.
     pub fn new() -> Self {
         Self::default()
@@ -80,12 +78,12 @@ impl Registry {
     /// Adds a source, in place of any with the same type.
     #[must_use]
     pub fn source<C: SourceConnector>(self) -> Self {
-        self.add(Plugin {
+        self.add(ConnectorType {
             foreign_classes: C::FOREIGN_CLASSES,
             translate: C::translate,
             writes_tables: C::WRITES_TABLES,
             max_tasks: C::MAX_TASKS,
-            ..Plugin::of::<C>(Kind::Source, |name, it| {
+            ..ConnectorType::of::<C>(Kind::Source, |name, it| {
                 Ok(Role::Source(Arc::new(build::<C>(name, it)?)))
             })
         })
@@ -94,19 +92,19 @@ impl Registry {
     /// Adds a sink, in place of any with the same type.
     #[must_use]
     pub fn sink<C: SinkConnector>(self) -> Self {
-        self.add(Plugin::of::<C>(Kind::Sink, |name, it| {
+        self.add(ConnectorType::of::<C>(Kind::Sink, |name, it| {
             Ok(Role::Sink(Arc::new(build::<C>(name, it)?)))
         }))
     }
 
-    fn add(mut self, plugin: Plugin) -> Self {
+    fn add(mut self, plugin: ConnectorType) -> Self {
         self.0.retain(|it| (it.type_name, it.kind) != (plugin.type_name, plugin.kind));
         self.0.push(plugin);
         self
     }
 
     /// All of them.
-    pub fn plugins(&self) -> &[Plugin] {
+    pub fn all(&self) -> &[ConnectorType] {
         &self.0
     }
 
@@ -143,7 +141,8 @@ impl Registry {
             return Err(bad_setting("name", problem));
         }
         let of_kind = || self.0.iter().filter(|plugin| plugin.kind == *kind);
-        let is_foreign = |plugin: &Plugin| plugin.foreign_classes.contains(&type_name.as_str());
+        let is_foreign =
+            |plugin: &ConnectorType| plugin.foreign_classes.contains(&type_name.as_str());
         let plugin =
             of_kind().find(|it| it.type_name == type_name || is_foreign(it)).ok_or_else(|| {
                 let known = Vec::from_iter(of_kind().map(|plugin| plugin.type_name)).join(", ");
@@ -213,105 +212,4 @@ fn build<C: Connector>(name: &str, values: &Values) -> Result<C, Error> {
     let mut connector: C = config::read(values, &Common::KEYS).map_err(unfit)?;
     connector.take_name(name);
     connector.validate().map(|()| connector)
-}
-
-/// A connector whose config has been checked.
-pub(crate) struct Prepared {
-    pub(crate) config: Config,
-    pub(crate) common: Common,
-    pub(crate) tasks: u32,
-    pub(crate) guarantee: Guarantee,
-    pub(crate) writes_tables: bool,
-    pub(crate) transforms: Transforms,
-    pub(crate) role: Role,
-}
-
-impl Prepared {
-    /// The error as it may be shown: with the connector's name, and without its secrets.
-    pub(crate) fn explain(&self, error: &Error) -> Error {
-        if error.downcast_ref::<BadSetting>().is_some() {
-            return self.config.locate(error.clone());
-        }
-        let Config { kind, name, values, .. } = &self.config;
-        let text = secrets::scrub(&format!("{error:#}"), values);
-        // The stages within a connector mean nothing to those who run it.
-        let stage = error.stage().map(|stage| format!("in {stage}: ")).unwrap_or_default();
-        let text = text.strip_prefix(&stage).unwrap_or(&text);
-        Error::new(error.kind(), format!("{kind} {name}: {text}"))
-    }
-}
-
-impl fmt::Debug for Prepared {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.config.fmt(f)
-    }
-}
-
-#[derive(Clone)]
-pub(crate) enum Role {
-    Source(Arc<dyn AnySource>),
-    Sink(Arc<dyn AnySink>),
-}
-
-type Outcome<'a, T = ()> = BoxFuture<'a, Result<T, Error>>;
-
-pub(crate) trait AnySource: Send + Sync {
-    fn check(&self) -> Outcome<'_>;
-    fn source(&self, context: SourceContext) -> Source<SourceBatch>;
-    fn destination(&self) -> Option<crate::OtherLog>;
-    fn release(&self) -> Outcome<'_, Vec<String>>;
-}
-
-impl<C: SourceConnector> AnySource for C {
-    fn check(&self) -> Outcome<'_> {
-        Connector::check(self).boxed()
-    }
-
-    fn source(&self, context: SourceContext) -> Source<SourceBatch> {
-        SourceConnector::source(self, context)
-    }
-
-    fn destination(&self) -> Option<crate::OtherLog> {
-        SourceConnector::destination(self)
-    }
-
-    fn release(&self) -> Outcome<'_, Vec<String>> {
-        SourceConnector::release(self).boxed()
-    }
-}
-
-pub(crate) trait AnySink: Send + Sync {
-    fn check(&self) -> Outcome<'_>;
-    fn open(&self, context: SinkContext) -> Outcome<'_, Box<dyn AnyTask>>;
-    fn batching(&self) -> Batching;
-}
-
-impl<C: SinkConnector> AnySink for C {
-    fn check(&self) -> Outcome<'_> {
-        Connector::check(self).boxed()
-    }
-
-    fn open(&self, context: SinkContext) -> Outcome<'_, Box<dyn AnyTask>> {
-        async { Ok(Box::new(SinkConnector::open(self, context).await?) as _) }.boxed()
-    }
-
-    fn batching(&self) -> Batching {
-        let batching = SinkConnector::batching(self);
-        Batching { max_records: batching.max_records.max(1), ..batching }
-    }
-}
-
-pub(crate) trait AnyTask: Send {
-    fn claim<'a>(&'a mut self, claims: &'a mut [Claim]) -> Outcome<'a>;
-    fn write<'a>(&'a mut self, batch: &'a SinkBatch<'_>) -> Outcome<'a>;
-}
-
-impl<T: SinkTask> AnyTask for T {
-    fn claim<'a>(&'a mut self, claims: &'a mut [Claim]) -> Outcome<'a> {
-        SinkTask::claim(self, claims).boxed()
-    }
-
-    fn write<'a>(&'a mut self, batch: &'a SinkBatch<'_>) -> Outcome<'a> {
-        SinkTask::write(self, batch).boxed()
-    }
 }

@@ -5,30 +5,30 @@ use std::ops::Range;
 
 use millstream_client::{
     self as client, Client, FetchedRecord, FetchedRecords, Fetcher, OffsetSpec, PartitionReader,
-    TopicDescription,
+    TopicMetadata,
 };
 use millstream_core::Error;
-use millstream_log::host::from_client;
 use millstream_protocol::{Offset, TopicPartition};
 
 /// A place in each of some partitions.
 pub type Offsets = BTreeMap<TopicPartition, Offset>;
 
-pub(crate) fn unless_missing<T>(result: client::Result<T>) -> Result<Option<T>, Error> {
+/// `None` for a topic or a group that does not exist.
+pub fn unless_missing<T>(result: client::Result<T>) -> Result<Option<T>, Error> {
     match result {
         Err(error) if error.kind() == client::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some).map_err(from_client),
+        result => result.map(Some).map_err(Error::from),
     }
 }
 
 /// The topic, if there is one.
-pub async fn find(client: &Client, topic: &str) -> Result<Option<TopicDescription>, Error> {
+pub async fn find(client: &Client, topic: &str) -> Result<Option<TopicMetadata>, Error> {
     unless_missing(client.describe_topic(topic).await)
 }
 
 /// The partitions of `topic`, which are none if it is missing.
 pub async fn partitions(client: &Client, topic: &str) -> Result<Vec<TopicPartition>, Error> {
-    Ok(find(client, topic).await?.iter().flat_map(TopicDescription::topic_partitions).collect())
+    Ok(find(client, topic).await?.iter().flat_map(TopicMetadata::topic_partitions).collect())
 }
 
 /// The same place in each of `partitions`.
@@ -37,7 +37,7 @@ pub async fn offsets(
     partitions: &[TopicPartition],
     spec: OffsetSpec,
 ) -> Result<Offsets, Error> {
-    client.list_offsets(partitions, spec).await.map_err(from_client)
+    client.list_offsets(partitions, spec).await.map_err(Error::from)
 }
 
 /// The offsets at which each of `partitions` has records that can be read without waiting.
@@ -69,7 +69,7 @@ impl Stretch {
     pub async fn next(&mut self) -> Result<Option<FetchedRecord>, Error> {
         loop {
             if let Some(record) = self.records.as_mut().and_then(Iterator::next) {
-                return Ok(Some(record.map_err(from_client)?).filter(|it| it.offset < self.end));
+                return Ok(Some(record?).filter(|it| it.offset < self.end));
             }
             if self.reader.position() >= self.end {
                 return Ok(None);
@@ -79,7 +79,7 @@ impl Stretch {
                 Err(error) => {
                     let first = error.available_offsets().map(|available| available.start);
                     let first = first.filter(|&first| first > self.reader.position());
-                    let first = first.ok_or_else(|| from_client(error))?;
+                    let first = first.ok_or_else(|| Error::from(error))?;
                     self.reader = self.fetcher.read(self.reader.partition().clone(), first);
                 }
             }

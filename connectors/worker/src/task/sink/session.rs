@@ -1,126 +1,46 @@
-//! Feeds a sink from its share of the partitions, and finds the records that it refuses.
+//! Writing a task's batches, and finding the records that its sink refuses.
 
-use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::task::Poll;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use millstream_client::{
-    CommittedOffset, Fetched, FetcherConfig, GroupOffsets, Membership, OffsetSpec,
-    partition_for_key,
-};
-use millstream_control::topics::{self, Offsets};
+use millstream_client::{CommittedOffset, Fetched, GroupOffsets, Membership, OffsetSpec};
 use millstream_core::{Error, ErrorKind, Rejected};
 use millstream_log::Timestamp;
-use millstream_log::host::from_client;
-use millstream_protocol::{Offset, TopicPartition};
+use millstream_log::topics::{self};
+use millstream_protocol::Offset;
 use tokio::time::{Instant, sleep_until};
-use uuid::Uuid;
 
-use super::lane::{Lane, Wait};
-use super::output::Output;
-use super::{Task, dead_letter, matching_topics};
-use crate::control::sink_offsets::{group_of, metadata_of, read_metadata};
-use crate::registry::{AnySink, AnyTask};
+use crate::control::sink_offsets::{group_of, metadata_of};
+use crate::prepared::AnyTask;
 use crate::schemas::Decoder;
-use crate::{Batching, Claim, Mark, Premature, SinkBatch, SinkContext};
+use crate::task::lane::{Lane, Wait};
+use crate::task::output::Output;
+use crate::task::{Task, dead_letter};
+use crate::{Batching, Premature, SinkBatch};
+
+use super::{Ends, Share, have_others_advanced, share_of};
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 /// Apache Kafka forgets offsets that nobody has committed for a week.
 const RECOMMIT_INTERVAL: Duration = Duration::from_hours(1);
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(2);
 const PARENT_RETRY_DELAY: Duration = Duration::from_millis(100);
-const FETCH_AHEAD_BYTES: usize = 16 << 20;
 
-pub(crate) type Ends = Offsets;
-
-/// A task's partitions, with the ids of their topics.
-type Share = BTreeMap<TopicPartition, Uuid>;
-
-pub(super) async fn run(
-    task: &Task,
-    connector: &dyn AnySink,
-    ends: &mut Option<Ends>,
-) -> Result<(), Error> {
-    let mut output = Output::open(task, task.log.client()).await?;
-    let mut decoder = Decoder::new(&task.connector.common.registry, &task.log)?;
-    loop {
-        let context = SinkContext { name: task.name().into(), reporter: task.reporter.clone() };
-        let (share, mut sink) = (share_of(task).await?, connector.open(context).await?);
-        let lanes = claim(task, &share, &mut *sink).await?;
-        let (batching, output) = (connector.batching(), &mut output);
-        let mut session = Session { task, sink, output, lanes, batching, turn: 0 };
-        // The pass must be in the log before the target has it.
-        session.commit().await?;
-        task.reporter.0.lock().failure.take_if(|(_, is_outage)| *is_outage);
-        let outcome = session.run(&share, ends, &mut decoder).await;
-        let committed = session.commit().await;
-        if outcome.and_then(|is_done| committed.map(|()| is_done))? {
-            return Ok(());
-        }
-    }
-}
-
-async fn share_of(task: &Task) -> Result<Share, Error> {
-    let (common, tasks, mut share) = (&task.connector.common, task.connector.tasks, Share::new());
-    for topic in matching_topics(task.log.client(), &common.topics).await? {
-        let first = partition_for_key(topic.name.as_bytes(), tasks).0;
-        let is_own = |at: &TopicPartition| (first + at.partition.0) % tasks == task.number;
-        if common.dead_letters.as_deref() != Some(&topic.name) {
-            let id = topic.id.map_or(Uuid::nil(), |id| id.0);
-            share.extend(topic.topic_partitions().filter(is_own).map(|at| (at, id)));
-        }
-    }
-    Ok(share)
-}
-
-async fn claim(task: &Task, share: &Share, sink: &mut dyn AnyTask) -> Result<Vec<Lane>, Error> {
-    let (client, partitions) = (task.log.client(), Vec::from_iter(share.keys().cloned()));
-    if partitions.is_empty() {
-        return Ok(Vec::new());
-    }
-    let committed = client
-        .stable_committed_offsets(&group_of(task.name()), &partitions)
-        .await
-        .map_err(from_client)?;
-    let earliest = topics::offsets(client, &partitions, OffsetSpec::Earliest).await?;
-    let mut claims = Vec::from_iter(share.iter().map(|(at, &topic_id)| {
-        let (committed, Offset(earliest)) = (committed.get(at), earliest[at]);
-        // Offsets that another tool has set have no pass, and begin a new one.
-        let known = committed.and_then(|it| read_metadata(&it.metadata));
-        let (pass, written) = known.unwrap_or_else(|| (Uuid::new_v4(), 0));
-        let start = Mark { topic_id, pass, offset: committed.map_or(earliest, |it| it.offset.0) };
-        Claim {
-            topic: at.topic.clone(),
-            partition: at.partition.0,
-            start,
-            earliest,
-            written,
-            is_open: committed.is_none(),
-        }
-    }));
-    sink.claim(&mut claims).await?;
-    let fetcher = client.fetcher(FetcherConfig::default().buffer_bytes(FETCH_AHEAD_BYTES));
-    let lane = |(at, claim): (TopicPartition, Claim)| {
-        Lane::new(fetcher.read(at, Offset(claim.start.offset)), &claim)
-    };
-    Ok(partitions.into_iter().zip(claims).map(lane).collect())
-}
-
-struct Session<'a, 'b> {
-    task: &'a Task,
-    sink: Box<dyn AnyTask>,
-    output: &'b mut Output<'a>,
-    lanes: Vec<Lane>,
-    batching: Batching,
+pub(super) struct Session<'a, 'b> {
+    pub(super) task: &'a Task,
+    pub(super) sink: Box<dyn AnyTask>,
+    pub(super) output: &'b mut Output<'a>,
+    pub(super) lanes: Vec<Lane>,
+    pub(super) batching: Batching,
     /// The lane that is asked first, so that each gets its turn.
-    turn: usize,
+    pub(super) turn: usize,
 }
 
 impl Session<'_, '_> {
     /// Gives `false` when it must start again because its share has changed.
-    async fn run(
+    pub(super) async fn run(
         &mut self,
         share: &Share,
         ends: &mut Option<Ends>,
@@ -316,7 +236,7 @@ impl Session<'_, '_> {
         Ok(())
     }
 
-    async fn commit(&mut self) -> Result<(), Error> {
+    pub(super) async fn commit(&mut self) -> Result<(), Error> {
         self.task
             .reporter
             .lag(self.lanes.iter().map(|it| it.end.saturating_sub(it.done.offset)).sum());
@@ -331,45 +251,12 @@ impl Session<'_, '_> {
         if !offsets.is_empty() {
             self.output.begin()?;
             let group = Membership::outside(group_of(self.task.name()));
-            self.output.producer.send_offsets(&group, offsets).map_err(from_client)?;
+            self.output.producer.send_offsets(&group, offsets)?;
             self.output.commit().await?;
             self.lanes.iter_mut().for_each(|lane| lane.committed = Some(lane.done.offset));
         }
         Ok(())
     }
-}
-
-/// Whether, since the last look, the other tasks have got nearer to where their partitions ended
-/// at the first.
-async fn have_others_advanced(
-    task: &Task,
-    last: &mut Option<(Offsets, u64)>,
-) -> Result<bool, Error> {
-    let client = task.log.client();
-    let (ends, before) = match last {
-        Some(last) => last,
-        None => {
-            let (own, all) = (
-                share_of(task).await?,
-                matching_topics(client, &task.connector.common.topics).await?,
-            );
-            let others =
-                all.iter().flat_map(|it| it.topic_partitions()).filter(|it| !own.contains_key(it));
-            last.insert((
-                topics::offsets(client, &Vec::from_iter(others), OffsetSpec::Latest).await?,
-                0,
-            ))
-        }
-    };
-    let (group, partitions) = (group_of(task.name()), Vec::from_iter(ends.keys().cloned()));
-    if partitions.is_empty() {
-        return Ok(false);
-    }
-    let committed =
-        client.stable_committed_offsets(&group, &partitions).await.map_err(from_client)?;
-    let reached =
-        ends.iter().filter_map(|(at, end)| Some(committed.get(at)?.offset.0.min(end.0))).sum();
-    Ok(std::mem::replace(before, reached) < reached)
 }
 
 async fn next_fetch(
@@ -393,7 +280,7 @@ async fn next_fetch(
 }
 
 fn unreadable(task: &Task, error: millstream_client::Error) -> Error {
-    let error = from_client(error);
+    let error = Error::from(error);
     match error.kind() {
         ErrorKind::OutOfRange => {
             let advice = format!(
