@@ -102,6 +102,8 @@ mod manual {
     struct Client;
     #[doc = include_str!("../docs/embedded.md")]
     struct Embedded;
+    #[doc = include_str!("../docs/operators.md")]
+    struct Operators;
     #[cfg(feature = "schemas")]
     #[doc = include_str!("../docs/schemas.md")]
     struct Schemas;
@@ -109,6 +111,11 @@ mod manual {
     struct Security;
     #[doc = include_str!("../docs/stateful.md")]
     struct Stateful;
+    #[cfg(feature = "testkit")]
+    #[doc = include_str!("../docs/testing.md")]
+    struct Testing;
     #[doc = include_str!("../docs/topics.md")]
     struct Topics;
+    #[doc = include_str!("../docs/tutorial.md")]
+    struct Tutorial;
 }
