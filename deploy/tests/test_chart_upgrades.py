@@ -75,6 +75,10 @@ def test_a_node_is_added_without_restarts_and_removed_once_drained(namespace: Na
         release.submit(nodes=3)
     with pytest.raises(CommandError, match="the first 3 are voters"):
         release.submit(nodes=2, drained=[2, 3])
+    with pytest.raises(CommandError, match="drained lists node 3, which is to run"):
+        release.submit(nodes=4, drained=[3])
+    with pytest.raises(CommandError, match="storage cannot change"):
+        release.submit(nodes=4, storage={"persistent": False})
     release.cli("cluster", "drain", "3")
     release.submit(nodes=3, drained=[3])
     wait_until("its pod is gone", lambda: not namespace.find("pods", "millstream-3"))

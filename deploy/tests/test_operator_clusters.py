@@ -1,6 +1,7 @@
 """The operator and a Cluster: scaling, rolling, certificates and deletion."""
 
 import json
+import signal
 import socket
 import ssl
 from pathlib import Path
@@ -34,12 +35,19 @@ def test_scaling_under_load_survives_the_operators_death(namespace: Namespace) -
         assert (grown["voters"], len(grown["nodes"])) == ([0, 1, 2], 4)
         assert grown["nodes"][3]["replicas"] > 0
 
-        operator.change(*MAIN, nodes=2, image="millstream:next")
+        with operator.dead():
+            operator.change(*MAIN, nodes=2, image="millstream:next")
         operator.until(*MAIN, "Impossible", "has 3 replicas, which 2 nodes cannot hold")
         assert operator.members()["nodes"][3]["draining"] is False
         assert "millstream:next" not in json.dumps(namespace.get("statefulsets", "main"))
 
         operator.change(*MAIN, nodes=3, image=None)
+        operator.until(*MAIN, "Scaling", "draining")
+        operator.change(*MAIN, nodes=4)
+        operator.until(*MAIN)
+        assert operator.members()["nodes"][3]["replicas"] > 0
+
+        operator.change(*MAIN, nodes=3)
         operator.until(*MAIN, "Scaling", "draining")
         operator.kill()
         operator.until(*MAIN)
@@ -78,15 +86,25 @@ def test_a_roll_waits_until_it_is_safe_and_survives_the_operators_death(
         assert sorted(operator.stops_since(start)) == NODES
         operator.cli("topic create wide")
         assert len(json.loads(operator.cli("topic describe wide --json"))["partitions"]) == 7
+    events = [it for it in namespace.history()[start:] if it.pod in NODES]
+    assert most_down_at_once(events) == 1
 
-        # Only the image knows this setting, so one node finds out, and the rest stay.
-        middle = len(namespace.history())
-        operator.change(*MAIN, settings={"fetch.max.byte": 1})
-        operator.until(*MAIN, "Rolling", "the nearest is fetch.max.bytes")
-        operator.change(*MAIN, settings={"fetch.max.byte": None})
-        operator.until(*MAIN)
-        assert len(set(operator.stops_since(middle))) == 1
-    assert most_down_at_once([it for it in namespace.history()[start:] if it.pod in NODES]) == 1
+    # Only the image knows this setting, so one node finds out, and the rest stay as they were,
+    # even if one of them crashes meanwhile.
+    middle = len(namespace.history())
+    operator.change(*MAIN, settings={"fetch.max.byte": 1})
+    operator.until(*MAIN, "Rolling", "the nearest is fetch.max.bytes")
+    [broken] = set(operator.stops_since(middle))
+    crashed = next(node for node in NODES if node != broken)
+    uid = namespace.get("pods", crashed)["metadata"]["uid"]
+    with namespace.holding(crashed):
+        namespace.signal(crashed, signal.SIGKILL)
+        operator.until("topics", "orders", "Waiting", "the Cluster main is down")
+    operator.until("topics", "orders")
+    assert namespace.get("pods", crashed)["metadata"]["uid"] == uid
+    operator.change(*MAIN, settings={"fetch.max.byte": None})
+    operator.until(*MAIN)
+    assert set(operator.stops_since(middle)) == {broken, crashed}
 
 
 def test_one_node_grows_to_three_and_back_and_only_goes_when_told(namespace: Namespace) -> None:
@@ -108,17 +126,27 @@ def test_one_node_grows_to_three_and_back_and_only_goes_when_told(namespace: Nam
         assert (operator.members()["voters"], operator.read("numbers")) == (voters, records)
     assert "main-0" not in operator.stops_since(0)
 
+    # Neither deleting the StatefulSet, nor a spec that once said so, deletes the data.
     password = namespace.secret("main-admin")["password"]
-    operator.remove(*MAIN)
+    operator.change(*MAIN, deleteData=True)
+    operator.until(*MAIN)
+    namespace.delete("statefulsets", "main")
+    with operator.dead():
+        operator.change(*MAIN, deleteData=False)
+        namespace.delete(*MAIN)
     wait_until("its pods are gone", lambda: len(namespace.all("pods")) == 1)
     operator.until("topics", "numbers", "Waiting", "there is no Cluster main")
+    operator.declare("Cluster", "main", nodes=3, storage={"ephemeral": True})
+    operator.until(*MAIN, "Impossible", "has left its volumes")
     operator.declare("Cluster", "main", nodes=3, deleteData=True)
     operator.until(*MAIN)
-    assert (operator.read("numbers"), namespace.secret("main-admin")["password"]) == (
-        records,
-        password,
-    )
+    assert operator.read("numbers") == records
+    assert namespace.secret("main-admin")["password"] == password
 
+    operator.change("topics", "numbers", replicas=1)
+    operator.until("topics", "numbers")
+    operator.change(*MAIN, nodes=2)
+    operator.until(*MAIN)
     operator.remove(*MAIN)
     made = "app.kubernetes.io/managed-by=millstream-operator"
     wait_until("no volume is left", lambda: not namespace.all("persistentvolumeclaims"))

@@ -228,7 +228,11 @@ def test_a_connector_is_kept_running_and_keeps_its_offsets_unless_told(operator:
         operator.cli(f"connect {command} import")
         await_state("RUNNING")
 
+    operator.declare("Connector", "twin", name="archive", sink={"type": "file"}, deleteData=True)
+    operator.until("connectors", "twin", "Impossible")
+    operator.remove("connectors", "twin")
     operator.remove(*connector)
+    assert "archive" in operator.cli("connect status")
     assert "import" not in operator.cli("connect status")
     namespace.exec(worker, "tee", "--append", "/tmp/in.jsonl", stdin="3\n")
     operator.declare("Connector", "import", source=source, deleteData=True)

@@ -7,6 +7,8 @@ clusterImage: millstream:0.1.0
 allNamespaces: false
 # How often each resource is compared with its cluster, in seconds.
 resync: 30
+# How long every node must have been ready before the next restarts, so that DNS has caught up.
+settle: 30
 resources:
   requests: { cpu: 10m, memory: 64Mi }
 nodeSelector: {}

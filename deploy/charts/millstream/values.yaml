@@ -13,6 +13,8 @@ nodes: 3
 voters: 0
 # The ids of nodes that `millstream cluster drain` has emptied. An upgrade removes no others.
 drained: []
+# How many seconds a restarted node must have been ready before the next, so that DNS has caught up.
+settle: 30
 
 # Settings of `millstream serve`, such as num.partitions: 6.
 settings: {}

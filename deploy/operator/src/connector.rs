@@ -46,11 +46,13 @@ impl Managed for Connector {
             // Putting a config would start it first.
             None => {
                 workers.create(&name, config, state).await?;
+                details.is_submitted = true;
                 return Err(Problem::waiting("it has been created"));
             }
             Some(status) => status,
         };
         workers.call(Method::PUT, &name, "/config", Some(&config)).await?;
+        details.is_submitted = true;
         details.tasks = serde_json::from_value(status["tasks"].clone()).map_err(Problem::failed)?;
         for trace in details.tasks.iter_mut().filter_map(|task| task.trace.as_mut()) {
             *trace = trace.chars().take(MAX_TRACE_CHARS).collect();
@@ -81,21 +83,17 @@ impl Managed for Connector {
     }
 
     async fn clean_up(&self, context: &Context) -> Outcome {
+        // A resource that was refused from the start has no say over a connector of its name.
+        if !self.status.as_ref().is_some_and(|it| it.details.is_submitted) {
+            return Ok(());
+        }
         let Some(link) = context.link_if_any(self, &self.spec.cluster).await? else {
             return Ok(());
         };
-        let Some(workers) = &link.workers else {
-            // It would start again with the next worker.
-            let stuck =
-                Problem::waiting("only a worker can delete it; set the Cluster's workers.count");
-            return if self.status.as_ref().is_some_and(|it| !it.details.tasks.is_empty())
-                || self.has_applied()
-            {
-                Err(stuck)
-            } else {
-                Ok(())
-            };
-        };
+        // Left alone, it would start again with the next worker.
+        let stuck =
+            || Problem::waiting("only a worker can delete it; set the Cluster's workers.count");
+        let workers = link.workers.as_ref().ok_or_else(stuck)?;
         let name = self.name_in_log();
         if self.spec.delete_data {
             workers.call(Method::PUT, &name, "/stop", None).await?;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
@@ -17,6 +18,7 @@ use crate::problem::{Outcome, Problem};
 pub(crate) struct Context {
     pub(crate) kube: kube::Client,
     pub(crate) resync: Duration,
+    pub(crate) settle: Duration,
     pub(crate) default_image: String,
     pub(crate) topics: Store<DeserializeGuard<Topic>>,
     /// By namespace and cluster. A cluster's controller keeps its entry up to date.
@@ -45,6 +47,9 @@ impl Context {
         };
         let link = self.links.lock().get(&key).cloned();
         match link.filter(|link| link.cluster_uid == found.uid()) {
+            Some(link) if link.is_down.load(Ordering::Relaxed) => {
+                Err(Problem::waiting(format!("the Cluster {cluster} is down")))
+            }
             Some(link) => Ok(Some(link)),
             None => Err(Problem::waiting(format!("the Cluster {cluster} has not started yet"))),
         }

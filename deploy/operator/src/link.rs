@@ -1,5 +1,6 @@
 //! The way to one running cluster, which its topics, users and connectors share.
 
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use millstream_client::{Client, ClientConfig, Security};
@@ -39,6 +40,9 @@ pub(crate) struct Link {
     pub(crate) access: Access,
     pub(crate) client: Client,
     pub(crate) workers: Option<WorkerApi>,
+    /// Whether the cluster did not answer its own last pass. Its topics and users then do not try,
+    /// since their waits would leave no turns for those of other clusters.
+    pub(crate) is_down: AtomicBool,
     /// Held from a survey until its moves have begun, so that two plans do not cross.
     pub(crate) planning: Mutex<()>,
 }
@@ -57,6 +61,7 @@ impl Link {
             cluster_uid,
             client: Client::over_tcp(&access.addresses, config)?,
             workers: access.workers.as_ref().map(WorkerApi::new).transpose()?,
+            is_down: AtomicBool::new(false),
             planning: Mutex::new(()),
             access,
         })

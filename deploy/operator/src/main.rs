@@ -40,6 +40,11 @@ struct Arguments {
     #[arg(long, value_name = "SECONDS", default_value_t = 30)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=3600))]
     resync: u64,
+    /// How long every node must have been ready before the next restarts. DNS may give a restarted
+    /// node's old address for that long
+    #[arg(long, value_name = "SECONDS", default_value_t = 30)]
+    #[arg(value_parser = clap::value_parser!(u64).range(0..=3600))]
+    settle: u64,
     /// The image of clusters that name none
     #[arg(long, default_value = concat!("millstream:", env!("CARGO_PKG_VERSION")))]
     image: String,
@@ -72,11 +77,15 @@ async fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-async fn operate(kube: kube::Client, Arguments { all_namespaces, resync, image, .. }: Arguments) {
+async fn operate(
+    kube: kube::Client,
+    Arguments { all_namespaces, resync, settle, image, .. }: Arguments,
+) {
     let topics = watch::<Topic>(&kube, all_namespaces);
     let context = Arc::new(Context {
         kube: kube.clone(),
         resync: Duration::from_secs(resync),
+        settle: Duration::from_secs(settle),
         default_image: image,
         topics: topics.store(),
         links: Default::default(),

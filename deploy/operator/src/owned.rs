@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 use crate::context::Context;
 use crate::problem::{Outcome, Problem};
 
-const MANAGER: &str = "millstream-operator";
+pub(crate) const OWN_LABEL: &str = "app.kubernetes.io/managed-by";
+pub(crate) const MANAGER: &str = "millstream-operator";
 /// It goes by name, so that a resource that is made again finds what was kept of it.
 const OWNER: &str = "millstream.io/owner";
 
@@ -89,7 +90,7 @@ impl<O: Resource<DynamicType = ()>> Owned<'_, O> {
         object["kind"] = json!(K::kind(&()));
         let metadata = &mut object["metadata"];
         metadata["name"] = json!(name);
-        metadata["labels"]["app.kubernetes.io/managed-by"] = json!(MANAGER);
+        metadata["labels"][OWN_LABEL] = json!(MANAGER);
         metadata["annotations"][OWNER] = json!(self.mark());
         if fate == Fate::Deleted {
             metadata["ownerReferences"] = json!([self.owner.controller_owner_ref(&())]);
@@ -104,6 +105,16 @@ impl<O: Resource<DynamicType = ()>> Owned<'_, O> {
     pub(crate) async fn has<K: Object>(&self, name: &str) -> Outcome<bool> {
         let found = self.context.api::<K>(self.owner).get_opt(name).await?;
         Ok(found.is_some_and(|it| it.annotations().get(OWNER) == Some(&self.mark())))
+    }
+
+    /// Has an object that was being kept go with its owner after all.
+    pub(crate) async fn tie<K: Object>(&self, name: &str) -> Outcome {
+        let patch = json!({ "metadata": { "ownerReferences": [self.owner.owner_ref(&())] } });
+        self.context
+            .api::<K>(self.owner)
+            .patch(name, &PatchParams::default(), &Patch::Merge(patch))
+            .await?;
+        Ok(())
     }
 
     /// Passes over one that is missing, or someone else's.

@@ -23,7 +23,7 @@ class Operator:
     def __init__(self, namespace: Namespace, home: Namespace | None = None) -> None:
         self.namespace = namespace
         self._home = home or namespace
-        values = {"resync": 1, "allNamespaces": home is not None}
+        values = {"resync": 1, "settle": 2, "allNamespaces": home is not None}
         self._home.helm("install", NAME, CHART, values=values)
         [self._pod] = self._home.await_ready(1, f"app.kubernetes.io/name={NAME}")
 

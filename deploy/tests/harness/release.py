@@ -19,7 +19,7 @@ class Release:
 
     def submit(self, **values: object) -> None:
         """Installs or upgrades, without waiting."""
-        self._namespace.helm("upgrade", "--install", NAME, CHART, values=values)
+        self._namespace.helm("upgrade", "--install", NAME, CHART, values={"settle": 0} | values)
 
     def deploy(self, **values: object) -> None:
         self.submit(**values)

@@ -726,6 +726,10 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              submitted:
+                default: false
+                description: Whether the workers have ever taken its config.
+                type: boolean
               tasks:
                 default: []
                 description: Its tasks.

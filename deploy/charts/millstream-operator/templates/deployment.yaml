@@ -28,6 +28,7 @@ spec:
           args:
             - {{ printf "--image=%s" .Values.clusterImage | quote }}
             - --resync={{ int .Values.resync }}
+            - --settle={{ int .Values.settle }}
             {{- if .Values.allNamespaces }}
             - --all-namespaces
             {{- end }}

@@ -11,10 +11,10 @@ metadata:
 rules:
   - apiGroups: [millstream.io]
     resources: [clusters]
-    verbs: [get, list, watch]
+    verbs: [get]
   # Patches set finalizers.
   - apiGroups: [millstream.io]
-    resources: [topics, users, connectors]
+    resources: [clusters, topics, users, connectors]
     verbs: [list, watch, patch]
   # For adopted topics.
   - apiGroups: [millstream.io]
@@ -23,7 +23,10 @@ rules:
   - apiGroups: [millstream.io]
     resources: [clusters/status, topics/status, users/status, connectors/status]
     verbs: [patch]
-  # It cannot list Secrets, and cannot delete anything that holds data.
+  # For deleteData, which ties them to the Cluster as it goes.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, patch]
   - apiGroups: [""]
     resources: [secrets, configmaps]
     verbs: [get, create, patch]

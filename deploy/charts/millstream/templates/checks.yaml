@@ -14,12 +14,25 @@
   {{- fail (printf "nodes is %d, but the first %d are voters; take votes away with `millstream cluster voters remove`, and then set voters" $nodes $voters) }}
 {{- end }}
 
-{{- with lookup "apps/v1" "StatefulSet" .Release.Namespace $name }}
-  {{- range untilStep $nodes (int .spec.replicas) 1 }}
+{{- range .Values.drained }}
+  {{- if lt (int .) $nodes }}
+    {{- fail (printf "drained lists node %d, which is to run; take it out, or a later upgrade could remove it with its replicas" (int .)) }}
+  {{- end }}
+{{- end }}
+
+{{- /* This outlasts an uninstall, as the volumes do. */}}
+{{- with lookup "v1" "ConfigMap" .Release.Namespace (print $name "-voters") }}
+  {{- range untilStep $nodes (int .data.nodes) 1 }}
     {{- if not (has (toString .) (toStrings $.Values.drained)) }}
       {{- fail (printf "node %d would go with its replicas; run `millstream cluster drain %d`, and then list it in drained" . .) }}
     {{- end }}
   {{- end }}
+  {{- if ne .data.storage (toJson $.Values.storage) }}
+    {{- fail (printf "storage cannot change from %s; to grow the volumes, edit their claims, and to start afresh, delete them and the ConfigMap %s-voters" .data.storage $name) }}
+  {{- end }}
+{{- end }}
+
+{{- with lookup "apps/v1" "StatefulSet" .Release.Namespace $name }}
   {{- if ne (dig "metadata" "annotations" "millstream/open" "" .) (toString $security.open) }}
     {{- fail "security.open cannot change one node at a time, since nodes with and without TLS cannot talk; uninstall the release, which keeps its volumes, and install it again" }}
   {{- end }}

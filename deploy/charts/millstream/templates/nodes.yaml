@@ -26,6 +26,7 @@ spec:
   serviceName: {{ $name }}-nodes
   # A new cluster forms only once all its voters run.
   podManagementPolicy: Parallel
+  minReadySeconds: {{ int .Values.settle }}
   selector:
     matchLabels: {{ $selector }}
   template:

@@ -6,3 +6,5 @@ metadata:
   annotations: { {{ include "millstream.keep" . }} }
 data:
   count: {{ include "millstream.voters" . | quote }}
+  nodes: {{ int .Values.nodes | quote }}
+  storage: {{ toJson .Values.storage | quote }}

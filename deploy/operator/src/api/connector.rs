@@ -59,6 +59,9 @@ pub(crate) type ConnectorStatus = Status<ConnectorDetails>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ConnectorDetails {
+    /// Whether the workers have ever taken its config.
+    #[serde(rename = "submitted")]
+    pub(crate) is_submitted: bool,
     /// Its tasks.
     pub(crate) tasks: Vec<Task>,
 }

@@ -1,5 +1,6 @@
 //! Whether a new spec is possible. Nothing here changes anything.
 
+use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Secret;
 use millstream_cluster::config::{ConfigDef, ConfigLevel, check_config};
 use millstream_placement::Survey;
@@ -7,24 +8,11 @@ use millstream_placement::Survey;
 use super::names::MAX_NAME_CHARS;
 use super::{Site, scaling};
 use crate::api::ClusterSpec;
-use crate::link::Link;
 use crate::problem::{Outcome, Problem, Reason};
 
-/// The settings that make a pod a node of this cluster, by their first word.
-const OWN_SETTINGS: [&str; 12] = [
-    "admin",
-    "advertise",
-    "allow",
-    "auth",
-    "data",
-    "http",
-    "listen",
-    "node",
-    "peer",
-    "peers",
-    "plaintext",
-    "tls",
-];
+/// The settings that make a pod a node of this cluster.
+const OWN_SETTINGS: &str = "admin.password admin.password.file admin.user advertise allow.anonymous auth \
+    data http listen node.id peer.advertise peer.listen peers plaintext tls.ca tls.cert tls.key";
 
 fn refuse(message: impl ToString) -> Outcome {
     Err(Problem::impossible(message))
@@ -32,7 +20,7 @@ fn refuse(message: impl ToString) -> Outcome {
 
 fn check_settings(spec: &ClusterSpec) -> Outcome {
     for (name, value) in &spec.settings {
-        if OWN_SETTINGS.contains(&name.split(['.', '=']).next().unwrap_or_default()) {
+        if OWN_SETTINGS.split(' ').any(|it| name.split('=').next() == Some(it)) {
             return refuse(format!("the operator decides the setting {name}; leave it out"));
         }
         // Only the image knows the others, and the first node to restart says so.
@@ -45,13 +33,13 @@ fn check_settings(spec: &ClusterSpec) -> Outcome {
 }
 
 impl Site<'_> {
-    /// `running` is the spec that the nodes have now, if there are any.
+    /// `stored` is the last spec that was admitted, perhaps of a cluster that has since been deleted.
     pub(super) async fn admit(
         &self,
-        spec: &ClusterSpec,
-        running: Option<&ClusterSpec>,
-        link: Option<&Link>,
+        stored: Option<&ClusterSpec>,
+        set: Option<&StatefulSet>,
     ) -> Outcome {
+        let (spec, running) = (&self.owned.owner.spec, stored.filter(|_| set.is_some()));
         let name = &self.names.cluster;
         if name.len() > MAX_NAME_CHARS
             || name.contains('.')
@@ -64,18 +52,33 @@ impl Site<'_> {
         check_settings(spec)?;
         if let Some(running) = running {
             self.check_change(running, spec)?;
+        } else if spec.storage.ephemeral && stored.is_some_and(|it| !it.storage.ephemeral) {
+            return refuse(format!(
+                "an earlier Cluster {name} has left its volumes; choose another name, or delete them and the ConfigMap {name}-state"
+            ));
         }
         self.check_secrets(spec).await?;
         self.check_objects(spec).await?;
-        // A cluster that does not answer may need this very spec. A drain checks again when it can.
-        if let Some(link) = link.filter(|_| running.is_some_and(|it| spec.nodes < it.nodes))
-            && let Ok(mut survey) = Survey::take(&link.client).await
-            && let Err(problem) = scaling::plan_drain(&mut survey, spec.nodes)
-            && problem.reason == Reason::Impossible
-        {
-            return Err(problem);
+        match (running, set) {
+            (Some(running), Some(set)) if spec.nodes < running.nodes => {
+                self.check_drain(spec.nodes, set).await
+            }
+            _ => Ok(()),
         }
-        Ok(())
+    }
+
+    async fn check_drain(&self, nodes: u32, set: &StatefulSet) -> Outcome {
+        let survey = match self.known_link() {
+            Some(link) => Survey::take(&link.client).await.ok(),
+            None => None,
+        };
+        let is_whole = set.status.as_ref().is_some_and(|it| it.ready_replicas == Some(it.replicas));
+        match survey.map(|mut survey| scaling::plan_drain(&mut survey, nodes)) {
+            Some(Err(problem)) if problem.reason == Reason::Impossible => Err(problem),
+            None if is_whole => Err(Problem::waiting("asking whether the nodes can be drained")),
+            // A cluster that is down may need this very spec. The drain checks again when it can.
+            _ => Ok(()),
+        }
     }
 
     fn check_change(&self, running: &ClusterSpec, spec: &ClusterSpec) -> Outcome {

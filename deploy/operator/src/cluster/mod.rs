@@ -13,11 +13,13 @@ mod scaling;
 mod template;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Secret};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use kube::api::ListParams;
 use millstream_resources::{Grant, Text};
 use millstream_security::random_token;
 
@@ -29,7 +31,7 @@ use crate::controller::Managed;
 use crate::drift;
 use crate::link::{Access, Link, WorkerAccess};
 use crate::login::Login;
-use crate::owned::{Fate, Owned, entries};
+use crate::owned::{Fate, MANAGER, OWN_LABEL, Owned, entries};
 use crate::problem::{Outcome, Problem};
 use crate::topic::adoption;
 
@@ -43,7 +45,7 @@ struct Site<'a> {
 
 /// Kept volumes are of no use without the password and the voters that go with them.
 fn fate_of_data(spec: &ClusterSpec) -> Fate {
-    if spec.delete_data || spec.storage.ephemeral { Fate::Deleted } else { Fate::Kept }
+    if spec.storage.ephemeral { Fate::Deleted } else { Fate::Kept }
 }
 
 impl Managed for Cluster {
@@ -58,10 +60,9 @@ impl Managed for Cluster {
         let stored = site.owned.get::<ConfigMap>(&site.names.part("state")).await?;
         let stored = stored.as_ref().map(Record::read).transpose()?;
         let set = site.owned.get::<StatefulSet>(&site.names.cluster).await?;
-        let running = stored.as_ref().filter(|_| set.is_some()).map(|it| &it.spec);
-        let admitted = match running {
-            Some(running) if *running == self.spec => Ok(()),
-            _ => site.admit(&self.spec, running, site.known_link().as_deref()).await,
+        let admitted = match &stored {
+            Some(stored) if set.is_some() && stored.spec == self.spec => Ok(()),
+            _ => site.admit(stored.as_ref().map(|it| &it.spec), set.as_ref()).await,
         };
         let is_new = stored.is_none() && set.is_none();
         let mut record = match (&admitted, stored) {
@@ -75,8 +76,33 @@ impl Managed for Cluster {
             (Err(_), _) => return admitted,
         };
         record.nodes = record.nodes.max(record.spec.nodes);
+        // A drain that is called off leaves nodes that need their share again.
+        record.balanced_nodes = record.balanced_nodes.min(record.spec.nodes);
         let kept = site.keep(record, is_new, details).await;
         admitted.and(kept)
+    }
+
+    fn needs_clean_up(&self) -> bool {
+        self.spec.delete_data
+    }
+
+    /// Nothing ties the data to anything before this, so only deleting this very spec deletes it.
+    async fn clean_up(&self, context: &Context) -> Outcome {
+        let (owned, names) = (Owned { context, owner: self }, Names::of(self));
+        if !owned.has::<ConfigMap>(&names.part("state")).await? {
+            return Ok(());
+        }
+        let own = ListParams::default()
+            .labels(&format!("{OWN_LABEL}={MANAGER},{}", names.node_selector()));
+        for claim in context.api::<PersistentVolumeClaim>(self).list_metadata(&own).await? {
+            owned.tie::<PersistentVolumeClaim>(&claim.name_any()).await?;
+        }
+        for secret in ["admin", "ca", "tls", "workers-tls"].map(|it| names.part(it)) {
+            if owned.has::<Secret>(&secret).await? {
+                owned.tie::<Secret>(&secret).await?;
+            }
+        }
+        owned.tie::<ConfigMap>(&names.part("state")).await
     }
 }
 
@@ -103,17 +129,16 @@ impl Site<'_> {
             self.publish(&link);
         }
         self.replace_broken(&pods, &link.client, spec.allow_downtime).await?;
-        if pods.ready() == 0 {
-            pods.check_ready()?;
-        }
         // What is wrong with a pod says more than that the cluster does not answer.
-        let nodes = link
-            .client
-            .describe_cluster()
-            .await
-            .map_err(|it| pods.check_ready().err().unwrap_or(it.into()))?;
+        let nodes = match (pods.ready(), pods.check_ready()) {
+            (0, Err(problem)) => Err(problem),
+            (_, ready) => {
+                link.client.describe_cluster().await.map_err(|it| ready.err().unwrap_or(it.into()))
+            }
+        };
+        link.is_down.store(nodes.is_err(), Ordering::Relaxed);
         // A topic that is made before then would get too few replicas.
-        if nodes.brokers.len() < record.voters.len() {
+        if nodes?.brokers.len() < record.voters.len() {
             return Err(Problem::waiting("not every voter has joined yet"));
         }
         self.publish(&link);

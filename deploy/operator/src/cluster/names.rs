@@ -71,6 +71,10 @@ impl Names {
         given.unwrap_or_else(|| self.part("workers-tls"))
     }
 
+    pub(super) fn node_selector(&self) -> String {
+        format!("app.kubernetes.io/instance={},app.kubernetes.io/component=node", self.cluster)
+    }
+
     /// `component` is `node` or `worker`.
     pub(super) fn labels(&self, component: &str) -> Value {
         json!({

@@ -9,6 +9,7 @@ use super::names::{CLIENT_PORT, EXTERNAL_PORT, HTTP_PORT, PEER_PORT, WORKER_PORT
 use super::{Site, pods};
 use crate::api::{ClusterSpec, External, Workers};
 use crate::owned::Fate::Deleted;
+use crate::owned::{MANAGER, OWN_LABEL};
 use crate::problem::Outcome;
 
 fn service(selector: Value, ports: &[(&str, u16)]) -> Value {
@@ -25,7 +26,7 @@ impl Site<'_> {
     fn stateful_set(&self, spec: &ClusterSpec, nodes: u32) -> Outcome<Value> {
         let labels = self.names.labels("node");
         let mut claim = json!({
-            "metadata": { "name": "data" },
+            "metadata": { "name": "data", "labels": { OWN_LABEL: MANAGER } },
             "spec": { "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": spec.storage.size } } },
         });
         if let Some(class) = &spec.storage.class {
@@ -41,11 +42,6 @@ impl Site<'_> {
                 "podManagementPolicy": "Parallel",
                 // The operator says when a pod may go.
                 "updateStrategy": { "type": "OnDelete" },
-                // Otherwise a `kubectl scale` by mistake would delete records.
-                "persistentVolumeClaimRetentionPolicy": {
-                    "whenScaled": "Retain",
-                    "whenDeleted": if spec.delete_data { "Delete" } else { "Retain" },
-                },
                 "volumeClaimTemplates": Value::from_iter((!spec.storage.ephemeral).then_some(claim)),
                 "template": pods::node(&self.names, spec, self.image(spec))?,
             },

@@ -1,7 +1,8 @@
 //! Replacing the pods that are out of date, one at a time.
 
 use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{ListParams, PostParams};
 use millstream_client::Client;
@@ -21,10 +22,21 @@ pub(super) struct Pods {
     revision: Option<String>,
 }
 
+fn readiness(pod: &Pod) -> Option<&PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|it| it.type_ == "Ready")
+}
+
 fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|it| it.conditions.iter().flatten());
     pod.metadata.deletion_timestamp.is_none()
-        && conditions.any(|it| it.type_ == "Ready" && it.status == "True")
+        && readiness(pod).is_some_and(|it| it.status == "True")
+}
+
+fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    pod.status.iter().flat_map(|it| it.container_statuses.iter().flatten())
+}
+
+fn has_started(pod: &Pod) -> bool {
+    containers(pod).any(|it| it.name == "millstream" && it.started == Some(true))
 }
 
 /// What Kubernetes says is wrong with a pod.
@@ -35,7 +47,7 @@ fn trouble(pod: &Pod) -> Option<String> {
         .iter()
         .flatten()
         .find(|it| it.type_ == "PodScheduled" && it.status == "False");
-    let of_container = status.container_statuses.iter().flatten().find_map(|container| {
+    let of_container = containers(pod).find_map(|container| {
         let waiting = container.state.as_ref()?.waiting.as_ref()?;
         let log =
             container.last_state.as_ref().and_then(|it| it.terminated.as_ref()?.message.as_deref());
@@ -68,6 +80,26 @@ impl Pods {
         })
     }
 
+    /// Whether the new spec is in doubt: a pod that has it is failing, or has yet to be made. A pod
+    /// with the old one that has crashed is then better left to start again as it was.
+    fn may_be_the_spec(&self) -> bool {
+        self.pods.iter().enumerate().any(|(id, pod)| match pod {
+            Some(pod) if pod.metadata.deletion_timestamp.is_none() => {
+                let is_outdated = self.outdated().any(|(it, _)| it.0 as usize == id);
+                let has_crashed = containers(pod).any(|it| it.restart_count > 0);
+                !is_outdated && !is_ready(pod) && (has_crashed || trouble(pod).is_some())
+            }
+            _ => true,
+        })
+    }
+
+    /// When the last of them became ready.
+    fn ready_since(&self) -> Option<Timestamp> {
+        self.each()
+            .filter_map(|(_, pod)| Some(readiness(pod)?.last_transition_time.as_ref()?.0))
+            .max()
+    }
+
     /// Adds what is wrong with a pod, which may be why `problem` lasts.
     pub(super) fn explain(&self, mut problem: Problem) -> Problem {
         if let Some((id, cause)) = self.each().find_map(|(id, pod)| Some((id, trouble(pod)?))) {
@@ -96,10 +128,7 @@ impl Pods {
 impl Site<'_> {
     /// From the API server and not from a cache, which might not know of the last eviction.
     pub(super) async fn pods(&self, set: &StatefulSet, nodes: u32) -> Outcome<Pods> {
-        let selector = format!(
-            "app.kubernetes.io/instance={},app.kubernetes.io/component=node",
-            self.names.cluster
-        );
+        let selector = self.names.node_selector();
         let api = self.owned.context.api::<Pod>(self.owned.owner);
         let mut listed = api.list(&ListParams::default().labels(&selector)).await?.items;
         listed.retain(|pod| {
@@ -123,9 +152,12 @@ impl Site<'_> {
         client: &Client,
         allows_downtime: bool,
     ) -> Outcome {
+        if pods.may_be_the_spec() {
+            return Ok(());
+        }
         for (node, pod) in pods.outdated().filter(|(_, pod)| !is_ready(pod)) {
             // Its probe may fail while it still counts for some partition. While the cluster does
-            // not answer, that is ruled out only for a pod that has never got through its start.
+            // not answer, that is ruled out only for a pod that is not running, or still starting.
             let may_go = match check_stop(client, node, allows_downtime).await {
                 Err(problem) => problem.reason != Reason::Blocked && !has_started(pod),
                 Ok(()) => true,
@@ -154,6 +186,12 @@ impl Site<'_> {
             return Ok(());
         };
         check_stop(client, node, allows_downtime).await?;
+        if pods.ready_since().is_some_and(|it| Timestamp::now() < it + self.owned.context.settle) {
+            return Err(Problem::new(
+                Reason::Rolling,
+                format!("node {node} restarts once the others have settled"),
+            ));
+        }
         self.evict(node, pod).await
     }
 
@@ -182,9 +220,4 @@ impl Site<'_> {
         };
         Err(Problem::new(Reason::Rolling, message))
     }
-}
-
-fn has_started(pod: &Pod) -> bool {
-    let containers = pod.status.iter().flat_map(|it| it.container_statuses.iter().flatten());
-    containers.filter(|it| it.name == "millstream").any(|it| it.started == Some(true))
 }

@@ -64,7 +64,7 @@ pub(super) async fn step(link: &Link, record: &mut Record) -> Outcome {
         BTreeSet::from_iter(survey.brokers.iter().filter(|it| !it.is_fenced).map(|it| it.id));
     change_voters(client, &voters, &running, wanted).await?;
     if record.nodes > wanted {
-        (record.nodes, record.balanced_nodes) = (wanted, record.balanced_nodes.min(wanted));
+        record.nodes = wanted;
         return scaling("stopping the nodes that have been drained");
     }
     if !leaving.is_empty() {
