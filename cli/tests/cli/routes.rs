@@ -28,6 +28,8 @@ type Row = (&'static str, &'static str, Needs);
 const PROBES: &[Row] =
     &[("GET", "/healthz", Nothing), ("GET", "/readyz", Nothing), ("GET", "/metrics", Reading)];
 
+const NODE: &[Row] = &[("GET", "/syncz", Nothing)];
+
 const CONSOLE: &[Row] = &[
     ("GET", "/", Nothing),
     ("GET", "/assets/{name}", Nothing),
@@ -139,7 +141,7 @@ fn every_path_in_the_sources_has_a_row() {
     {
         declared_paths(&root.join(directory), &mut paths);
     }
-    let rows = || [PROBES, CONSOLE, REGISTRY, WORKER].into_iter().flatten().map(template);
+    let rows = || [PROBES, NODE, CONSOLE, REGISTRY, WORKER].into_iter().flatten().map(template);
     assert!(paths.len() > 30);
     for path in paths {
         assert!(
@@ -220,7 +222,7 @@ fn every_route_needs_its_rights_and_refuses_other_sites() {
         &Site::at(&console.note_after("console is at "), node.log.root()),
         &[CONSOLE, REGISTRY].concat(),
     );
-    check(&node.consoles[&1], &[PROBES, &[("GET", "/syncz", Nothing)], CONSOLE, REGISTRY].concat());
+    check(&node.consoles[&1], &[PROBES, NODE, CONSOLE, REGISTRY].concat());
 
     let site = &node.consoles[&1];
     let begun = site.send("POST", "/api/session", BODY).unwrap();
