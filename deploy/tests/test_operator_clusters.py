@@ -10,11 +10,11 @@ import pytest
 
 from harness.api import Json
 from harness.commands import CommandError, run
+from harness.kubelet.history import most_down_at_once
 from harness.machine import PROGRAMS
 from harness.namespace import Namespace
 from harness.operator import NAME, Operator, start_example
 from harness.waiting import wait_until
-from harness.kubelet.history import most_down_at_once
 
 MAIN = ("clusters", "main")
 NODES = ["main-0", "main-1", "main-2"]

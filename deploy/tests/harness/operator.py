@@ -70,7 +70,7 @@ class Operator:
             assert condition["status"] == str(reason == "Ready")
             return status
 
-        return wait_until(f"{name} is {reason} {text}", status, seconds=180)
+        return wait_until(f"{name} is {reason} {text}", status, seconds=120)
 
     def cli(self, line: str, stdin: str = "", pod: str = "main-0") -> str:
         return self.namespace.exec(pod, "millstream", *line.split(), stdin=stdin)

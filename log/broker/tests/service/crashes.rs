@@ -34,6 +34,8 @@ impl Writer {
 #[derive(Default)]
 struct Transactor {
     producer: Option<Producer>,
+    /// Of its last transaction.
+    version: i16,
     sequence: i32,
     /// Whether each transaction must be visible, or `None` where the answer never came.
     outcomes: Vec<Option<bool>>,
@@ -48,7 +50,10 @@ impl Transactor {
         version: i16,
         commit: bool,
     ) -> Result<(), ErrorCode> {
-        let producer = match self.producer.take() {
+        // As Java's client does, it takes a new epoch before it stops enrolling partitions itself.
+        // Its first records could otherwise join the last transaction, whose markers may be late.
+        let is_upgrade = std::mem::replace(&mut self.version, version) < version;
+        let producer = match self.producer.take().filter(|_| !is_upgrade) {
             Some(producer) => producer,
             None => {
                 (self.sequence, self.in_doubt) = (0, None);
