@@ -31,7 +31,7 @@ install_compilers() {
         command='pacman -S --noconfirm --needed gcc clang'
     else
         echo "RocksDB needs a C++ compiler and libclang. Install both, then run this again." >&2
-        exit 1
+        return 1
     fi
     if [ "$(id -u)" = 0 ]; then
         echo "Installing a C++ compiler and libclang, which RocksDB needs." >&2
@@ -39,11 +39,12 @@ install_compilers() {
     else
         [ "$(uname)" = Darwin ] || command="sudo sh -c '$command'"
         printf 'RocksDB needs a C++ compiler and libclang. Install them, then run this again:\n\n  %s\n' "$command" >&2
-        exit 1
+        return 1
     fi
 }
 
-{ have c++ && have_libclang; } || install_compilers
+# Not `exit`, which would close the terminal of someone who sources this by hand.
+{ have c++ && have_libclang; } || install_compilers || return 1
 
 if [ -z "${ROCKSDB_LIB_DIR:-}" ]; then
     prefix="$millstream_cache/rocksdb-$rocksdb_version"
