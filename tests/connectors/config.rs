@@ -140,3 +140,16 @@ fn the_manual_has_every_setting_as_the_code_describes_it() {
         }
     }
 }
+
+#[test]
+fn a_connector_from_a_newer_release_is_named_and_not_left_out() {
+    let job = Job::new();
+    job.write("in.jsonl", "1\n");
+    job.write("c.toml", "sources.old = { type = 'file', path = 'in.jsonl', topic = 't' }");
+    job.cli("connect run c.toml --until end");
+    job.write("newer", "connector/new={\"version\":2}\n");
+    job.cli("produce millstream-connectors newer --key-separator =");
+    let said = run(&mut job.command("connect status"), 1).stderr;
+    assert_says(&said, "connector/new");
+    assert_says(&said, "needs a newer Millstream");
+}

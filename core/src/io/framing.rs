@@ -47,6 +47,12 @@ impl LengthField {
     }
 
     /// Frames are emitted with their header.
+    ///
+    /// ```
+    /// # use millstream_core::*;
+    /// let field = LengthField::big_endian(1).after(1).keep_header();
+    /// assert_eq!(testkit::collect(Source::single(b"!\x02hi").length_field(field, 80)), ["!\x02hi"]);
+    /// ```
     pub fn keep_header(self) -> Self {
         Self { keeps_header: true, ..self }
     }

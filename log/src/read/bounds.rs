@@ -1,23 +1,14 @@
 //! Turns starts and ends into offsets.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use millstream_client::{Client, Fetcher, FetcherConfig, OffsetSpec};
 use millstream_core::{Error, ErrorKind};
 use millstream_protocol::{Offset, TopicPartition};
 
 use super::lane::{Awaited, Lane};
+use crate::topics::{Offsets, offsets};
 use crate::{Cursor, ReadOptions, Start, Timestamp, Until};
-
-pub(super) type Offsets = BTreeMap<TopicPartition, Offset>;
-
-pub(super) async fn list(
-    client: &Client,
-    partitions: &[TopicPartition],
-    spec: OffsetSpec,
-) -> Result<Offsets, Error> {
-    client.list_offsets(partitions, spec).await.map_err(Error::from)
-}
 
 /// Where each of `partitions` begins. One that has yet to reach an offset or a time gives its end.
 pub async fn resolve_start(
@@ -25,7 +16,7 @@ pub async fn resolve_start(
     partitions: &[TopicPartition],
     start: &Start,
 ) -> Result<Offsets, Error> {
-    let list = |spec| list(client, partitions, spec);
+    let list = |spec| offsets(client, partitions, spec);
     match start {
         Start::Beginning => list(OffsetSpec::Earliest).await,
         Start::End => list(OffsetSpec::LatestStable).await,
@@ -100,7 +91,7 @@ pub(super) async fn check(
         return Err(Error::new(ErrorKind::NotFound, problem));
     }
     // A read that ends at `Until::End` would never fetch there, and so look merely empty.
-    let ends = || list(client, partitions, OffsetSpec::Latest);
+    let ends = || offsets(client, partitions, OffsetSpec::Latest);
     let problem = match &options.start {
         Start::Offset(offset) => {
             ends().await?.into_values().max().filter(|end| end.0 < *offset).map(|end| {
@@ -129,7 +120,7 @@ pub(super) async fn resolve_end(
         Until::Offset(offset) => Ok(each(&|_| Offset(*offset))),
         Until::At(cursor) => Ok(each(&|at| offset_in(cursor, at).unwrap_or_default())),
         // The high watermark, since the last stable offset can hide committed records.
-        Until::End | Until::Time(_) => list(client, partitions, OffsetSpec::Latest).await,
+        Until::End | Until::Time(_) => offsets(client, partitions, OffsetSpec::Latest).await,
     }
 }
 

@@ -113,7 +113,7 @@ impl TopicInput {
     async fn split(&self) -> Result<Vec<(u32, ReadOptions)>, Error> {
         let starts = self.starting_cursor().await?;
         let place = |id| TopicPartition::new(self.selector.text().clone(), PartitionId(id));
-        let mut ends = bounds::Offsets::new();
+        let mut ends = crate::topics::Offsets::new();
         if let Some(until @ Until::End) = &self.options.until {
             let partitions: Vec<_> = starts.iter().map(|(id, _)| place(id)).collect();
             ends = bounds::resolve_end(self.log.client(), &partitions, until).await?;

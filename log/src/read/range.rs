@@ -11,13 +11,14 @@ use millstream_core::{Error, ErrorKind};
 use millstream_protocol::TopicPartition;
 use tokio::time::sleep;
 
-use super::bounds::{self, Offsets};
+use super::bounds;
 use super::lane::Lane;
 use super::reader::{Assignment, Status};
 use super::step::{Step, finish};
 use super::{TopicInput, stall};
 use crate::Start;
 use crate::topic::DISCOVERY_INTERVAL;
+use crate::topics::Offsets;
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 

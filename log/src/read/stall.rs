@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use millstream_client::Client;
 
-use super::bounds::Offsets;
+use crate::topics::Offsets;
 
 /// How long a wait lasts before its cause is logged.
 pub const STALL_NOTICE: Duration = Duration::from_secs(5);

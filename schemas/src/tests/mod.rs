@@ -1,4 +1,6 @@
 mod avro;
+#[cfg(all(feature = "json-schema", feature = "protobuf"))]
+mod codecs;
 mod compatibility;
 mod registry;
 

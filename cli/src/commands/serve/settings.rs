@@ -280,7 +280,12 @@ pub(super) fn reference() -> String {
     let config = BrokerConfig::default();
     let fixed = FIXED.iter().map(|fixed| (fixed.name, (fixed.get)(&config).to_string()));
     let defaults = CONFIGS.iter().map(|config| (config.broker_name, config.default.to_owned()));
-    let settings: BTreeMap<_, _> = fixed.chain(defaults).collect();
+    let by_size = [
+        ("default.replication.factor", "the number of nodes, up to 3"),
+        ("min.insync.replicas", "2 for three replicas or more, and otherwise 1"),
+    ];
+    let settings: BTreeMap<_, _> =
+        fixed.chain(defaults).chain(by_size.map(|(name, it)| (name, it.into()))).collect();
     let lines = settings.iter().map(|(name, default)| format!("\n  {name} = {default}"));
     let others = Vec::from_iter(names().filter(|name| !settings.contains_key(name))).join(", ");
     format!(

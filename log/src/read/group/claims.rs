@@ -8,9 +8,9 @@ use millstream_core::Error;
 use millstream_core::host::Cx;
 
 use super::offsets::Ledger;
-use crate::read::bounds::Offsets;
 use crate::read::lane::Lane;
 use crate::read::step::{Step, finish};
+use crate::topics::Offsets;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 

@@ -13,9 +13,9 @@ use millstream_protocol::TopicPartition;
 use tokio::time::{Sleep, sleep};
 
 use super::offsets::Ledger;
-use crate::read::bounds::Offsets;
 use crate::read::lane::Lane;
 use crate::read::step::{Step, finish};
+use crate::topics::Offsets;
 
 pub(super) struct Commits {
     run: Arc<Run>,

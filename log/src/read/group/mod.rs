@@ -20,10 +20,11 @@ use self::commits::Commits;
 pub(super) use self::offsets::GroupOffsets;
 use self::offsets::{Ledger, Positions};
 use super::TopicInput;
-use super::bounds::{self, Offsets};
+use super::bounds;
 use super::lane::Lane;
 use super::reader::{Assignment, Status};
 use super::step::{Step, finish};
+use crate::topics::Offsets;
 
 /// Failing to leave only makes the other members wait for the session to time out.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);

@@ -11,7 +11,8 @@ use millstream_client::{Client, CommittedOffset, ErrorKind, GroupHandle, OffsetS
 use millstream_core::Error;
 use millstream_protocol::{Offset, TopicPartition};
 
-use crate::read::bounds::{self, Offsets};
+use crate::read::bounds;
+use crate::topics::Offsets;
 use crate::{Start, Until};
 
 /// How often a member that has reached its bound looks whether the others have.
@@ -96,7 +97,7 @@ impl GroupOffsets {
         let partitions: Vec<_> = ends.keys().cloned().collect();
         if let Some(Until::Time(time)) = until {
             let spec = OffsetSpec::Time(time.as_millis());
-            let firsts = bounds::list(&self.client, &partitions, spec).await?;
+            let firsts = crate::topics::offsets(&self.client, &partitions, spec).await?;
             ends.iter_mut().for_each(|(at, end)| *end = firsts[at].min(*end));
         }
         loop {
