@@ -19,9 +19,12 @@
 //!
 //! impl SourceConnector for Counter {
 //!     fn source(&self, context: SourceContext) -> Source<SourceBatch> {
-//!         let last = context.position("last").ok().flatten().unwrap_or(0);
+//!         let last = match context.position("last") {
+//!             Ok(last) => last.unwrap_or(0),
+//!             Err(unreadable) => return Source::failed(unreadable),
+//!         };
 //!         Source::from_iter(last + 1..=self.up_to)
-//!             .map(|n| SourceBatch::new([Message::new("numbers", n.to_string())]).position("last", &n))
+//!             .map(|n| SourceBatch::new([Message::new("numbers", n.to_string())]).position("last", n))
 //!     }
 //! }
 //!

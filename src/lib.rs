@@ -80,15 +80,17 @@ pub use millstream_streams::{
 pub mod prelude {
     #[cfg(feature = "streams")]
     pub use crate::{
-        App, Hopping, KeyedOperators, Session, Sliding, StreamOperators, TableOperators, Tumbling,
-        Windowed,
+        App, Hopping, KeyedOperators, Session, Sliding, StreamOperators, TableOperators,
+        TestDriver, Tumbling, Windowed,
+    };
+    pub use crate::{
+        Backoff, Error, ErrorKind, Flow, KillSwitch, Rejected, Sink, Source, Supervision,
     };
     #[cfg(feature = "log")]
     pub use crate::{
         Cursor, Json, Keyed, Log, NewRecord, NewTopic, Raw, Record, Start, Text, Timestamp, Topic,
         Until, Update,
     };
-    pub use crate::{Error, ErrorKind, Flow, KillSwitch, Sink, Source};
 }
 
 /// Compiles and runs the manual's code with the doctests.

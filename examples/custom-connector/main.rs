@@ -41,7 +41,7 @@ impl SourceConnector for Primes {
             .grouped(100)
             .map(move |primes| {
                 let messages = primes.iter().map(|prime| Message::new(&*topic, prime.to_string()));
-                SourceBatch::new(messages).position("last", &primes.last())
+                SourceBatch::new(messages).position("last", primes.last())
             })
     }
 }

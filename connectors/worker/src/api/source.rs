@@ -170,9 +170,9 @@ impl SourceBatch {
 
     /// Sets the position `name`, which is kept as JSON.
     #[must_use]
-    pub fn position(mut self, name: &str, position: &impl Serialize) -> Self {
+    pub fn position(mut self, name: &str, position: impl Serialize) -> Self {
         let json =
-            serde_json::to_vec(position).map_err(|cause| Error::new(ErrorKind::Codec, cause));
+            serde_json::to_vec(&position).map_err(|cause| Error::new(ErrorKind::Codec, cause));
         self.positions.push((name.to_owned(), json.map(|json| Some(json.into()))));
         self
     }
