@@ -137,7 +137,7 @@ fn check_gives_the_statements_that_let_a_plain_user_capture(server: &Server) {
          SET GLOBAL binlog_row_metadata = MINIMAL, GLOBAL binlog_format = MIXED",
     );
     let tls = format!(
-        "tables = 'visits'\nca_file = '{}'",
+        "tables = 'visits'\ntls_ca = '{}'",
         server.directory.path().join("ca.pem").display()
     );
     let config = source(server, &tls).replace("test:open-sesame", "reader:p%40ss");
