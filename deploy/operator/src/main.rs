@@ -21,6 +21,8 @@ use std::time::Duration;
 
 use clap::Parser;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::api::{Cluster, Connector, Topic, User};
 use crate::context::Context;
@@ -65,6 +67,11 @@ async fn main() -> ExitCode {
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .with_target(false)
+        .finish()
+        // `kube` would repeat the resource's name at length on every line.
+        .with(
+            Targets::new().with_default(LevelFilter::TRACE).with_target("kube", LevelFilter::WARN),
+        )
         .init();
     millstream_security::prepare_tls();
     match kube::Client::try_default().await {
