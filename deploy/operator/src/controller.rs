@@ -61,6 +61,11 @@ pub(crate) trait Managed:
         false
     }
 
+    /// In place of `reconcile`, while the resource called `rival` has the better claim to its target.
+    fn give_way(&self, _: &Context, rival: &str) -> impl Future<Output = Outcome> + Send {
+        std::future::ready(Err(declared_twice::<Self>(rival)))
+    }
+
     fn needs_clean_up(&self) -> bool {
         false
     }
@@ -73,6 +78,13 @@ pub(crate) trait Managed:
     fn has_applied(&self) -> bool {
         self.status().is_some_and(|status| status.applied_generation.is_some())
     }
+}
+
+pub(crate) fn declared_twice<K: Managed>(rival: &str) -> Problem {
+    Problem::impossible(format!(
+        "the {} {rival} declares the same one; delete either",
+        K::kind(&())
+    ))
 }
 
 pub(crate) fn now() -> String {
@@ -142,11 +154,8 @@ async fn pass<K: Managed>(
         match &rival {
             None if is_deleted && resource.needs_clean_up() => resource.clean_up(context).await,
             _ if is_deleted => Ok(()),
-            Some(rival) if !resource.is_follower() => Err(Problem::impossible(format!(
-                "the {} {rival} declares the same one; delete either",
-                K::kind(&())
-            ))),
-            _ => resource.reconcile(context, &mut status.details).await,
+            Some(rival) => resource.give_way(context, rival).await,
+            None => resource.reconcile(context, &mut status.details).await,
         }
     };
     let late = |_| Err(Problem::failed(format!("no answer within {PASS_TIMEOUT:?}")));

@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 use super::current;
 use crate::api::{Cluster, Topic, TopicSpec};
 use crate::context::Context;
-use crate::controller::Managed;
 use crate::problem::{Outcome, Problem};
 
 /// The spec as the operator last wrote it.
@@ -75,26 +74,23 @@ pub(crate) async fn adopt(context: &Context, cluster: &Cluster, client: &Client)
     Ok(())
 }
 
-/// Brings the resource to the topic, or deletes it once the topic is gone or declared elsewhere.
+/// Deletes the resource, unless someone has edited it meanwhile.
+pub(super) async fn withdraw(context: &Context, resource: &Topic) -> Outcome {
+    let unchanged =
+        Preconditions { resource_version: resource.resource_version(), uid: resource.uid() };
+    let how = DeleteParams::default().preconditions(unchanged);
+    context.api::<Topic>(resource).delete(&resource.name_any(), &how).await?;
+    Ok(())
+}
+
+/// Brings the resource to the topic, or deletes it once the topic is gone.
 pub(super) async fn follow(
     context: &Context,
     client: &Client,
     resource: &Topic,
     topic: Option<TopicMetadata>,
 ) -> Outcome {
-    let (api, name) = (context.api::<Topic>(resource), resource.name_any());
-    let is_declared =
-        context.topics.state().iter().filter_map(|it| it.0.as_ref().ok()).any(|other| {
-            other.namespace() == resource.namespace()
-                && other.target() == resource.target()
-                && !other.is_follower()
-        });
-    let Some(topic) = topic.filter(|_| !is_declared) else {
-        let unchanged =
-            Preconditions { resource_version: resource.resource_version(), uid: resource.uid() };
-        api.delete(&name, &DeleteParams::default().preconditions(unchanged)).await?;
-        return Ok(());
-    };
+    let Some(topic) = topic else { return withdraw(context, resource).await };
     let spec =
         spec_of(&resource.spec.cluster, resource.spec.name.clone(), current(client, &topic).await?);
     if spec != resource.spec {
@@ -106,7 +102,10 @@ pub(super) async fn follow(
         for gone in resource.spec.configs.keys().filter(|it| !spec.configs.contains_key(*it)) {
             patch["spec"]["configs"][gone] = Value::Null;
         }
-        api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+        context
+            .api::<Topic>(resource)
+            .patch(&resource.name_any(), &PatchParams::default(), &Patch::Merge(patch))
+            .await?;
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use millstream_resources::{Change, DeclaredTopic, Plan};
 
 use crate::api::{Topic, TopicDetails, TopicStatus};
 use crate::context::Context;
-use crate::controller::Managed;
+use crate::controller::{Managed, declared_twice};
 use crate::drift;
 use crate::link::Link;
 use crate::problem::{Outcome, Problem, Reason};
@@ -117,6 +117,13 @@ impl Managed for Topic {
                 self.set_replicas(&link, count, details).await
             }
             _ => Ok(()),
+        }
+    }
+
+    async fn give_way(&self, context: &Context, rival: &str) -> Outcome {
+        match self.is_follower() {
+            true => adoption::withdraw(context, self).await,
+            false => Err(declared_twice::<Self>(rival)),
         }
     }
 
