@@ -54,12 +54,13 @@ class Api:
         return self.attempt("GET", path)
 
     def attempt(self, method: str, path: str, body: Json | None = None) -> Json | None:
-        """Gives nothing if the object is gone, or is not the one that `body` names by its uid."""
+        """Gives nothing if the object is gone or going, or is not the one of `body`'s uid."""
         try:
             return self.request(method, path, body)
         except ApiError as error:
             is_another = error.status == 422 and "metadata.uid" in str(error)
-            if error.status in (404, 409) or is_another:
+            is_going = error.status == 403 and "NamespaceTerminating" in str(error)
+            if error.status in (404, 409) or is_another or is_going:
                 return None
             raise
 
