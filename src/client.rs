@@ -19,19 +19,19 @@
 //! let client = log.client();
 //! client.create_topic(NewTopic::new("quiet").partitions(1)).await?;
 //! client.create_topic(NewTopic::new("loud").partitions(1)).await?;
-//! let plain = client.producer(ProducerConfig::default()).await?;
+//! let plain = client.producer(ProducerOptions::default()).await?;
 //! plain.send(ProducerRecord::to("quiet").value("hello")).await?.await?;
 //!
 //! // Starting the producer settles what an earlier run left open, so it comes first.
-//! let producer = client.producer(ProducerConfig::default().transactional_id("shouter-1")).await?;
-//! let mut member = client.join_group(GroupConfig::new("shouters", ["quiet"]));
+//! let producer = client.producer(ProducerOptions::default().transactional_id("shouter-1")).await?;
+//! let mut member = client.join_group(GroupOptions::new("shouters", ["quiet"]));
 //! let GroupEvent::Assigned(assignment) = member.next_event().await? else { unreachable!() };
 //! let partitions = Vec::from_iter(assignment.added);
 //! let committed = client.stable_committed_offsets("shouters", &partitions).await?;
 //! let input = partitions[0].clone();
 //! let from = committed.get(&input).map_or(Offset(0), |committed| committed.offset);
 //!
-//! let fetcher = client.fetcher(FetcherConfig::default());
+//! let fetcher = client.fetcher(FetcherOptions::default());
 //! let fetched = fetcher.read(input.clone(), from).next().await?;
 //! producer.begin()?;
 //! for record in fetched.records() {
@@ -58,12 +58,12 @@
 //! ```
 
 pub use millstream_client::{
-    Assignment, BrokerDescription, Client, ClientConfig, ClusterDescription, CommittedOffset,
+    Assignment, BrokerDescription, Client, ClientOptions, ClusterDescription, CommittedOffset,
     ConfigChange, ConfigEntry, ConfigResource, ConfigSource, Delivery, Election, Error, ErrorKind,
-    Fetched, FetchedRecord, FetchedRecords, Fetcher, FetcherConfig, GroupConfig, GroupDescription,
-    GroupEvent, GroupHandle, GroupListing, GroupMember, GroupOffsets, Handover, Login,
+    Fetched, FetchedRecord, FetchedRecords, Fetcher, FetcherOptions, GroupDescription, GroupEvent,
+    GroupHandle, GroupListing, GroupMember, GroupOffsets, GroupOptions, Handover, Login,
     MemberDescription, Membership, MembershipGuard, NewTopic, OffsetSpec, PartitionMetadata,
-    PartitionReader, Producer, ProducerConfig, ProducerDescription, ProducerRecord,
+    PartitionReader, Producer, ProducerDescription, ProducerOptions, ProducerRecord,
     QuorumDescription, QuorumMember, Reassignment, Security, TopicMetadata, TransactionDescription,
     TransactionListing, UserDescription, partition_for_key,
 };

@@ -4,6 +4,8 @@
 //! [`Sink`](crate::Sink). A [`Worker`] adds config, offsets, retries, dead letters and status.
 //!
 //! ```
+//! use std::sync::Arc;
+//!
 //! use millstream::connect::*;
 //! use millstream::{Error, Log, Source};
 //!
@@ -18,13 +20,10 @@
 //! }
 //!
 //! impl SourceConnector for Counter {
-//!     fn source(&self, context: SourceContext) -> Source<SourceBatch> {
-//!         let last = match context.position("last") {
-//!             Ok(last) => last.unwrap_or(0),
-//!             Err(unreadable) => return Source::failed(unreadable),
-//!         };
-//!         Source::from_iter(last + 1..=self.up_to)
-//!             .map(|n| SourceBatch::new([Message::new("numbers", n.to_string())]).position("last", n))
+//!     fn source(self: Arc<Self>, context: SourceContext) -> Result<Source<SourceBatch>, Error> {
+//!         let last = context.position("last")?.unwrap_or(0);
+//!         let batch = |n: u32| SourceBatch::new([Message::new("numbers", n.to_string())]);
+//!         Ok(Source::from_iter(last + 1..=self.up_to).map(move |n| batch(n).position("last", n)))
 //!     }
 //! }
 //!
@@ -42,10 +41,10 @@
 pub use millstream_cli::{built_in, main};
 pub use millstream_connect::{
     Batching, Change, ChangeOrigin, Claim, Config, Connector, ConnectorStatus, ConnectorType,
-    ConnectorTypes, Connectors, DeadLetter, Guarantee, Kind, Mark, Message, Operation, Period,
-    Premature, Reporter, Setting, Settings, SinkBatch, SinkConnector, SinkContext, SinkPart,
-    SinkTask, Size, SourceBatch, SourceConnector, SourceContext, State, StoredOffset, Summary,
-    TaskStatus, Worker, bad_setting, changes, conformance, sink, source, source_to_end,
+    ConnectorTypes, Connectors, Guarantee, Kind, Mark, Message, Operation, Period, Premature,
+    Reporter, Setting, Settings, SinkBatch, SinkConnector, SinkContext, SinkPart, SinkTask, Size,
+    SourceBatch, SourceConnector, SourceContext, State, StoredOffset, Summary, TaskStatus, Worker,
+    bad_setting, changes, conformance, sink, source, source_to_end,
 };
 #[cfg(feature = "connect-file")]
 pub use millstream_connect_file::{FileSink, FileSource};

@@ -49,6 +49,7 @@ pub mod schemas {
     pub use prost;
 }
 
+#[doc(no_inline)]
 pub use bytes::Bytes;
 #[cfg(feature = "log")]
 pub use millstream_client::{Login, Security};
@@ -64,9 +65,9 @@ pub use millstream_core::{
 pub use millstream_http::{Http, MetricsServer};
 #[cfg(feature = "log")]
 pub use millstream_log::{
-    Appended, BigEndian, Codec, CodecError, ConfigChange, Cursor, Header, Json, Keyed, Location,
-    Log, LogOptions, NewRecord, NewTopic, PartitionDescription, Postcard, Raw, ReadOptions, Record,
-    Start, Text, Timestamp, Topic, TopicDescription, Until, Update,
+    Appended, BigEndian, Codec, ConfigChange, Cursor, DeadLetter, Header, IntoRecord, Json, Keyed,
+    Location, Log, LogOptions, NewRecord, NewTopic, NotReady, PartitionDescription, Postcard, Raw,
+    ReadOptions, Record, Start, Text, Timestamp, Topic, TopicDescription, Until, Update,
 };
 #[cfg(feature = "streams")]
 pub use millstream_streams::{
@@ -102,6 +103,9 @@ mod manual {
     struct Apps;
     #[doc = include_str!("../docs/client.md")]
     struct Client;
+    #[cfg(feature = "connect")]
+    #[doc = include_str!("../docs/custom-connectors.md")]
+    struct CustomConnectors;
     #[doc = include_str!("../docs/embedded.md")]
     struct Embedded;
     #[doc = include_str!("../docs/operators.md")]

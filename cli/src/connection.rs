@@ -48,7 +48,9 @@ impl Connection {
         interrupt: &Interrupt,
         work: impl AsyncFnOnce(&Log) -> Outcome,
     ) -> Outcome {
-        let options = Log::options().create(if_missing == IfMissing::Create).timeout(self.timeout);
+        let options = Log::options()
+            .create(if_missing == IfMissing::Create)
+            .unreachable_timeout(self.timeout);
         let options = if host::is_cluster(&self.log) {
             options.security(self.credentials.security()?)
         } else {

@@ -5,6 +5,8 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::Rejected;
+
 /// Any error. Fallible closures return it, so `?` works inside them.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
 
@@ -95,6 +97,7 @@ struct Details {
     stage: Option<Arc<str>>,
     origin: Option<Origin>,
     subject: Option<&'static str>,
+    advice: Option<&'static str>,
     cause: Arc<dyn StdError + Send + Sync>,
 }
 
@@ -102,7 +105,14 @@ impl Error {
     /// An error of this kind, from a message or from another error.
     pub fn new(kind: ErrorKind, cause: impl Into<BoxError>) -> Self {
         let cause = cause.into().into();
-        Self(Arc::new(Details { kind, stage: None, origin: None, subject: None, cause }))
+        Self(Arc::new(Details {
+            kind,
+            stage: None,
+            origin: None,
+            subject: None,
+            advice: None,
+            cause,
+        }))
     }
 
     /// What went wrong.
@@ -140,6 +150,26 @@ impl Error {
         self
     }
 
+    /// Whether something is out of reach for now, so that starting again is all that it takes.
+    #[doc(hidden)]
+    pub fn is_outage(&self) -> bool {
+        match self.0.kind {
+            ErrorKind::Unavailable | ErrorKind::TimedOut | ErrorKind::Fenced => true,
+            ErrorKind::Failed | ErrorKind::Io if !self.0.cause.is::<Rejected>() => {
+                let first: &(dyn StdError + 'static) = &*self.0.cause;
+                let causes = std::iter::successors(Some(first), |&cause| cause.source());
+                causes.filter_map(|cause| cause.downcast_ref()).any(is_of_the_network)
+            }
+            _ => false,
+        }
+    }
+
+    /// Puts `advice` after the message.
+    pub(crate) fn advising(mut self, advice: &'static str) -> Self {
+        Arc::make_mut(&mut self.0).advice = Some(advice);
+        self
+    }
+
     pub(crate) fn in_stage(mut self, stage: &Arc<str>) -> Self {
         Arc::make_mut(&mut self.0).stage.get_or_insert_with(|| stage.clone());
         self
@@ -160,9 +190,26 @@ impl Error {
         }
         self.0.subject.iter().try_for_each(|subject| write!(f, "{subject}: "))?;
         write!(f, "{}", self.0.cause)?;
-        let mut causes = std::iter::successors(self.source(), |&cause| cause.source());
-        if with_causes { causes.try_for_each(|cause| write!(f, ": {cause}")) } else { Ok(()) }
+        let first = self.source().filter(|_| with_causes);
+        std::iter::successors(first, |&cause| cause.source())
+            .try_for_each(|cause| write!(f, ": {cause}"))?;
+        self.0.advice.iter().try_for_each(|advice| write!(f, "; {advice}"))
     }
+}
+
+fn is_of_the_network(error: &std::io::Error) -> bool {
+    use std::io::ErrorKind::*;
+    matches!(
+        error.kind(),
+        ConnectionRefused
+            | ConnectionReset
+            | ConnectionAborted
+            | NotConnected
+            | HostUnreachable
+            | NetworkUnreachable
+            | NetworkDown
+            | TimedOut
+    )
 }
 
 /// An `Error` inside the box comes out as it went in; any other has the kind `Failed`.
@@ -194,5 +241,37 @@ impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         // The cause itself is part of the message, as in `std::io::Error`.
         self.0.cause.source()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    #[derive(Debug)]
+    struct Request(io::Error);
+
+    impl fmt::Display for Request {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("the request failed")
+        }
+    }
+
+    impl StdError for Request {
+        fn source(&self) -> Option<&(dyn StdError + 'static)> {
+            Some(&self.0)
+        }
+    }
+
+    #[test]
+    fn a_network_error_is_an_outage_at_any_depth_unless_it_is_said_to_be_something_else() {
+        let refused = || io::Error::from(io::ErrorKind::ConnectionRefused);
+        assert!(Error::from(refused()).is_outage());
+        assert!(Error::from(BoxError::from(Request(refused()))).is_outage());
+        assert!(!Error::from(io::Error::from(io::ErrorKind::NotFound)).is_outage());
+        assert!(!Error::new(ErrorKind::Invalid, refused()).is_outage());
+        assert!(!Error::from(Rejected::new(Request(refused()))).is_outage());
     }
 }

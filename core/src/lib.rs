@@ -30,7 +30,7 @@ pub use runtime::{Hold, Running, Supervision};
 pub mod host {
     pub use crate::blueprint::{
         Chain, Fragment, Graph, Node, Placed, Port, TimeEffect, mermaid_text, pipeline_graph,
-        sink_from_node, source_from_node, source_with_handle,
+        sink_from_node, source_from_node,
     };
     pub use crate::bridges::polled_node;
     pub use crate::operators::routes::partition;

@@ -7,9 +7,10 @@
 //! Run it again with a higher `below`, and it goes on from the last prime.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use millstream::connect::*;
-use millstream::{Error, Flow, Sink, Source};
+use millstream::{Bytes, Error, Flow, Sink, Source};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -31,18 +32,14 @@ impl Connector for Primes {
 }
 
 impl SourceConnector for Primes {
-    fn source(&self, context: SourceContext) -> Source<SourceBatch> {
-        let (topic, last) = match context.position::<u32>("last") {
-            Ok(last) => (self.topic.clone(), last.unwrap_or(1)),
-            Err(error) => return Source::failed(error),
-        };
-        Source::from_iter(last + 1..self.below)
-            .filter(|&n| (2..=n.isqrt()).all(|divisor| n % divisor != 0))
-            .grouped(100)
-            .map(move |primes| {
-                let messages = primes.iter().map(|prime| Message::new(&*topic, prime.to_string()));
-                SourceBatch::new(messages).position("last", primes.last())
-            })
+    fn source(self: Arc<Self>, context: SourceContext) -> Result<Source<SourceBatch>, Error> {
+        let last: u32 = context.position("last")?.unwrap_or(1);
+        let primes = Source::from_iter(last + 1..self.below)
+            .filter(|&n| (2..=n.isqrt()).all(|divisor| n % divisor != 0));
+        Ok(primes.grouped(100).map(move |primes| {
+            let messages = primes.iter().map(|prime| Message::new(&self.topic, prime.to_string()));
+            SourceBatch::new(messages).position("last", primes.last())
+        }))
     }
 }
 
@@ -58,11 +55,10 @@ impl Connector for Print {
 }
 
 impl SinkConnector for Print {
-    async fn open(&self, _: SinkContext) -> Result<impl SinkTask, Error> {
-        let prefix = self.prefix.clone();
+    async fn open(self: Arc<Self>, _: SinkContext) -> Result<impl SinkTask, Error> {
         let values = Flow::new().filter_map(|message: Message| message.value);
-        Ok(values.to(Sink::for_each(move |value: bytes::Bytes| {
-            println!("{prefix}{}", value.escape_ascii())
+        Ok(values.to(Sink::for_each(move |value: Bytes| {
+            println!("{}{}", self.prefix, value.escape_ascii())
         })))
     }
 }

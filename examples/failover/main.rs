@@ -24,7 +24,7 @@ struct Arguments {
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let Arguments { log, count } = Arguments::parse();
-    let client = Client::connect(&log, ClientConfig::default()).await?;
+    let client = Client::connect(&log, ClientOptions::default()).await?;
     let topic = client.ensure_topic(NewTopic::new("failover").partitions(1).replicas(3)).await?;
     let partition = TopicPartition::new(topic.name, PartitionId(0));
     let leader = async || {
@@ -33,7 +33,7 @@ async fn main() -> Result<(), BoxError> {
     };
 
     // The producer follows the leader and retries. Brokers drop what they already have.
-    let producer = client.producer(ProducerConfig::default()).await?;
+    let producer = client.producer(ProducerOptions::default()).await?;
     let mut offsets = Vec::new();
     eprintln!("Writing to {}. Kill it, start it again, and kill the next", leader().await?);
     for number in 0..count {
@@ -48,7 +48,7 @@ async fn main() -> Result<(), BoxError> {
     }
 
     let (Some(&first), Some(&last)) = (offsets.first(), offsets.last()) else { return Ok(()) };
-    let mut reader = client.fetcher(FetcherConfig::default()).read(partition.clone(), first);
+    let mut reader = client.fetcher(FetcherOptions::default()).read(partition.clone(), first);
     let mut values = Vec::new();
     while reader.position() <= last {
         for record in reader.next().await?.records() {

@@ -7,19 +7,19 @@ use std::sync::Arc;
 use millstream_client::Client;
 
 use crate::Log;
-pub use crate::codec::{CodecWait, wait_or_failure};
+pub use crate::codec::{CodecError, CodecWait, wait_or_failure};
 pub use crate::read::{
     Assignment, Decode, Lane, Progress, Reader, STALL_NOTICE, STALL_REMINDER, Status, TimeRules,
     Times, TopicInput, Watermarker, explain_open_transactions, resolve_start,
 };
 pub use crate::record::keyed;
-pub use crate::timestamp::millis;
 pub use crate::topic::{KeyFormat, TableFormat, table_format};
 pub use crate::update::update;
 pub use crate::write::{
     Batcher, Encode, Layout, Outlet, RoutedOutput, TopicOutput, Writer, direct_outlet,
     open_for_writing,
 };
+pub use millstream_client::millis;
 
 /// A task's inputs and outputs.
 pub trait TaskIo: Send + Sync + 'static {

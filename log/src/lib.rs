@@ -5,6 +5,7 @@
 mod admin;
 mod codec;
 mod cursor;
+mod dead_letter;
 mod directory;
 #[doc(hidden)]
 pub mod host;
@@ -14,7 +15,6 @@ mod read;
 mod record;
 #[doc(hidden)]
 pub mod serving;
-mod timestamp;
 mod topic;
 #[doc(hidden)]
 pub mod topics;
@@ -24,14 +24,14 @@ pub mod versioned;
 mod write;
 
 pub use admin::{PartitionDescription, TopicDescription};
-pub use codec::{BigEndian, Codec, CodecError, Json, Postcard, Raw, Text};
+pub use codec::{BigEndian, Codec, Json, NotReady, Postcard, Raw, Text};
 pub use cursor::Cursor;
+pub use dead_letter::DeadLetter;
 pub use location::Location;
 pub use log::{Log, LogOptions};
-pub use millstream_client::{ConfigChange, NewTopic};
+pub use millstream_client::{ConfigChange, NewTopic, Timestamp};
 pub use read::{ReadOptions, Start, Until};
-pub use record::{Header, Keyed, NewRecord, Record};
-pub use timestamp::Timestamp;
+pub use record::{Header, IntoRecord, Keyed, NewRecord, Record};
 pub use topic::Topic;
 pub use update::Update;
 pub use write::Appended;

@@ -7,7 +7,7 @@ use std::{fmt, io};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use millstream_broker::{Broker, BrokerConfig, ConnectionInfo, SessionId};
-use millstream_client::{Client, ClientConfig, Connection, Security, Transport, connection_over};
+use millstream_client::{Client, ClientOptions, Connection, Security, Transport, connection_over};
 use millstream_core::{Error, ErrorKind};
 use millstream_storage::MemoryDisk;
 use tokio::time::timeout;
@@ -60,7 +60,7 @@ enum Home {
 pub struct LogOptions {
     if_missing: IfMissing,
     timeout: Duration,
-    client: ClientConfig,
+    client: ClientOptions,
     security: Option<Security>,
 }
 
@@ -79,7 +79,7 @@ impl Log {
 
     /// The settings that [`open`](Self::open) uses, to change.
     pub fn options() -> LogOptions {
-        let client = ClientConfig::default();
+        let client = ClientOptions::default();
         LogOptions {
             if_missing: IfMissing::Create,
             timeout: DEFAULT_TIMEOUT,
@@ -93,7 +93,7 @@ impl Log {
         let broker = Broker::open(BrokerConfig::default(), Arc::new(MemoryDisk::new()), "/log");
         let broker = broker.await.map_err(from_broker)?;
         let transport = ToMemory(broker.clone(), SessionId::random());
-        let client = Client::new(transport, ClientConfig::default());
+        let client = Client::new(transport, ClientOptions::default());
         Ok(Self(Arc::new(Opened { client, home: Home::Memory(broker) })))
     }
 
@@ -146,7 +146,7 @@ impl LogOptions {
 
     /// How long to keep trying, at opening and later, while the cluster or the directory's owner
     /// does not answer. The default is 10 s. Raise it to ride out a longer restart.
-    pub fn timeout(self, timeout: Duration) -> Self {
+    pub fn unreachable_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 

@@ -161,6 +161,25 @@ impl<K, V> NewRecord<K, V> {
     }
 }
 
+/// What a topic with keys of type `K` and values of type `V` can take: anything that converts into
+/// a [`NewRecord`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a record with the key `{K}` and the value `{V}`",
+    note = "a topic takes a `(key, value)` pair, a `Keyed`, an `Update`, a `Record` or a `NewRecord`",
+    note = "for values without keys, use `value_sink` or `pipe_values`",
+    note = "a topic's key is `()` until it is given `.keys(..)`; for the keys of windows, that is `.keys(Json)`"
+)]
+pub trait IntoRecord<K, V>: Into<NewRecord<K, V>> {}
+
+#[diagnostic::do_not_recommend]
+impl<K, V, T: Into<NewRecord<K, V>>> IntoRecord<K, V> for T {}
+
+impl<V> From<(&str, V)> for NewRecord<String, V> {
+    fn from((key, value): (&str, V)) -> Self {
+        Self::new(key.to_owned(), value)
+    }
+}
+
 impl<K, V> From<(K, V)> for NewRecord<K, V> {
     fn from((key, value): (K, V)) -> Self {
         Self::new(key, value)

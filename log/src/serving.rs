@@ -4,7 +4,7 @@ use std::io;
 
 use futures::future::BoxFuture;
 use millstream_broker::{Broker, ConnectionInfo, Route};
-use millstream_client::{Client, ClientConfig, Connection, Transport, connection_over};
+use millstream_client::{Client, ClientOptions, Connection, Transport, connection_over};
 use millstream_core::Error;
 
 use crate::Log;
@@ -21,7 +21,7 @@ pub async fn log_in_as(log: &Log, user: &str, password: &str) -> Result<Log, Err
 }
 
 /// A broker's whole cluster, for a client that the broker's own process has admitted.
-pub fn log_through(broker: &Broker, info: ConnectionInfo, config: ClientConfig) -> Log {
+pub fn log_through(broker: &Broker, info: ConnectionInfo, config: ClientOptions) -> Log {
     Log::of_cluster(Client::new(Through(broker.clone(), info), config))
 }
 

@@ -53,8 +53,3 @@ pub(crate) fn fault(error_code: u32, message: impl Into<String>) -> Error {
     };
     Error::new(kind, fault)
 }
-
-/// Whether asking again later may work.
-pub(crate) fn is_outage(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::TimedOut | ErrorKind::Fenced)
-}

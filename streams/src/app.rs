@@ -114,7 +114,7 @@ impl App {
 
     /// Sends input records that do not decode to this topic, in the same transaction, instead of
     /// stopping. They keep their bytes, and gain headers with their origin and the cause. So do the
-    /// records of elements that fail in a stage with `Supervision::DeadLetter`.
+    /// records of elements that a `call` rejects, or that fail under `Supervision::DeadLetter`.
     pub fn dead_letters(&mut self, topic: &str) -> &mut Self {
         self.settings.dead_letters = Some(topic.into());
         self

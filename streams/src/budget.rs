@@ -1,6 +1,6 @@
 //! How an instance's memory budget is divided.
 
-use millstream_client::FetcherConfig;
+use millstream_client::FetcherOptions;
 
 /// About what the program's code and RocksDB's take once they are paged in.
 const PROGRAM_BYTES: usize = 32 << 20;
@@ -33,10 +33,10 @@ impl Budget {
     }
 
     /// A response is freed only when every partition's part of it has been read, so these are small.
-    pub(crate) fn fetching(self) -> FetcherConfig {
+    pub(crate) fn fetching(self) -> FetcherOptions {
         let bytes = self.seventh() / 2;
         let partition_bytes = MAX_PARTITION_FETCH_BYTES.min(bytes / 16);
-        FetcherConfig::default().buffer_bytes(bytes).partition_bytes(partition_bytes)
+        FetcherOptions::default().buffer_bytes(bytes).partition_bytes(partition_bytes)
     }
 
     /// Once the tasks have made this much output, they pause until a commit begins.

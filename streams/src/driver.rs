@@ -10,7 +10,9 @@ use std::time::Duration;
 use millstream_core::host::NO_TIME;
 use millstream_core::{Error, ErrorKind, Sink, Source};
 use millstream_log::host::{Home, home, millis};
-use millstream_log::{Cursor, Log, NewRecord, NewTopic, Record, Start, Timestamp, Topic, Until};
+use millstream_log::{
+    Cursor, IntoRecord, Log, NewRecord, NewTopic, Record, Start, Timestamp, Topic, Until,
+};
 use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -82,10 +84,10 @@ impl TestDriver {
     }
 
     /// Writes records to a topic: [`NewRecord`]s, or pairs of a key and a value.
-    pub async fn pipe<K: Send + 'static, V: Send + 'static>(
+    pub async fn pipe<K: Send + 'static, V: Send + 'static, T: IntoRecord<K, V>>(
         &mut self,
         topic: &Topic<K, V>,
-        records: impl IntoIterator<Item: Into<NewRecord<K, V>>>,
+        records: impl IntoIterator<Item = T>,
     ) -> Result<(), Error> {
         let records: Vec<NewRecord<K, V>> = records.into_iter().map(Into::into).collect();
         Source::from_stream(futures::stream::iter(records)).run_with(topic.sink()).await?;

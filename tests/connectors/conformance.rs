@@ -1,6 +1,8 @@
 //! The conformance suite on the connectors that need no server, and on ones that break their word.
 
-use std::sync::Mutex;
+use std::io;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 
 use millstream::connect::*;
 use millstream::{Error, Sink, Source};
@@ -42,13 +44,13 @@ impl Connector for Forgetful {
 }
 
 impl SourceConnector for Forgetful {
-    fn source(&self, _: SourceContext) -> Source<SourceBatch> {
-        Source::from_iter(["a", "b"]).map(|value| SourceBatch::new([Message::new("t", value)]))
+    fn source(self: Arc<Self>, _: SourceContext) -> Result<Source<SourceBatch>, Error> {
+        Ok(Source::from_iter(["a", "b"]).map(|value| SourceBatch::new([Message::new("t", value)])))
     }
 }
 
 impl SinkConnector for Forgetful {
-    async fn open(&self, _: SinkContext) -> Result<impl SinkTask, Error> {
+    async fn open(self: Arc<Self>, _: SinkContext) -> Result<impl SinkTask, Error> {
         Ok(Sink::for_each(|it: Message| {
             WRITTEN.lock().unwrap().push(String::from_utf8(it.value.unwrap().into()).unwrap())
         }))
@@ -68,6 +70,42 @@ async fn a_connector_that_repeats_records_does_not_conform() {
     })
     .await;
     assert_says(&error.unwrap_err().to_string(), "times, not 1");
+}
+
+/// The third request to its service is refused.
+#[derive(serde::Deserialize)]
+struct Patchy {
+    #[serde(skip)]
+    requests: AtomicU32,
+}
+
+impl Connector for Patchy {
+    const TYPE: &str = "patchy";
+    const GUARANTEE: Guarantee = Guarantee::ExactlyOnce;
+}
+
+impl SourceConnector for Patchy {
+    fn source(self: Arc<Self>, context: SourceContext) -> Result<Source<SourceBatch>, Error> {
+        Ok(Source::try_unfold_async(
+            context.position("next")?.unwrap_or(0),
+            async move |page: u8| {
+                if self.requests.fetch_add(1, Ordering::Relaxed) == 2 {
+                    Err(io::Error::from(io::ErrorKind::ConnectionRefused))?;
+                }
+                let batch =
+                    SourceBatch::new([Message::new("t", vec![page])]).position("next", page + 1);
+                Ok((page < 4).then_some((page + 1, batch)))
+            },
+        ))
+    }
+}
+
+#[tokio::test]
+async fn a_refused_connection_is_an_outage_that_a_worker_waits_out() {
+    let log = millstream::Log::in_memory().await.unwrap();
+    let worker = Worker::new(&log, ConnectorTypes::new().source::<Patchy>());
+    let summary = worker.run_to_end(&[Config::new(Kind::Source, "p", "patchy")]).await.unwrap();
+    assert_eq!(summary.records("p"), 4);
 }
 
 #[tokio::test]

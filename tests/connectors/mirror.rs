@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use millstream::Log;
-use millstream::client::{ProducerConfig, ProducerRecord};
+use millstream::client::{ProducerOptions, ProducerRecord};
 use millstream::connect::{Config, Kind, built_in, conformance};
 use serde_json::Value;
 
@@ -74,7 +74,7 @@ async fn only_committed_records_are_copied_and_the_rest_show_as_lag() {
     let job = Job::new();
     job.produce("t", ["committed"]);
     let log = Log::open(job.path("log")).await.unwrap();
-    let producer = log.client().producer(ProducerConfig::default().transactional_id("p"));
+    let producer = log.client().producer(ProducerOptions::default().transactional_id("p"));
     let producer = producer.await.unwrap();
     producer.begin().unwrap();
     for _ in 0..3 {

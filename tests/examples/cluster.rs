@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use millstream::client::{Client, ClientConfig, Error};
+use millstream::client::{Client, ClientOptions, Error};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
@@ -91,7 +91,7 @@ impl Cluster {
 }
 
 async fn is_in_sync(address: &str) -> Result<bool, Error> {
-    let client = Client::connect(address, ClientConfig::default()).await?;
+    let client = Client::connect(address, ClientOptions::default()).await?;
     let (brokers, topics) = (client.list_brokers().await?, client.list_topics().await?);
     let mut partitions = topics.iter().flat_map(|topic| &topic.partitions);
     Ok(brokers.len() == NODES && partitions.all(|it| it.in_sync_replicas.len() == NODES))

@@ -144,7 +144,7 @@ impl Drop for Fleet {
 /// `restart_broker` kills a broker, and starts it again.
 fn through_every_fault(address: &str, restarts: usize, mut restart_broker: impl FnMut(usize)) {
     let runtime = Runtime::new().unwrap();
-    let log = runtime.block_on(Log::options().timeout(DEADLINE).open(address)).unwrap();
+    let log = runtime.block_on(Log::options().unreachable_timeout(DEADLINE).open(address)).unwrap();
     let (shop, stop) = (runtime.block_on(shop_with_customers(&log)), KillSwitch::new());
     let orders = Source::tick(Duration::from_millis(10))
         .shared_kill_switch(&stop)

@@ -8,7 +8,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use millstream::client::{Compression, ProducerConfig, ProducerRecord};
+use millstream::client::{Compression, ProducerOptions, ProducerRecord};
 use millstream::prelude::*;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -77,13 +77,18 @@ impl Home<'_> {
     ) -> Result<(), Error> {
         let log = Log::open(self.0.join("log")).await?;
         let config =
-            ProducerConfig::default().transactional_id("writer").compression(Compression::Zstd);
+            ProducerOptions::default().transactional_id("writer").compression(Compression::Zstd);
         let producer = log.client().producer(config).await?;
         producer.begin()?;
         for number in numbers {
             let (key, value) = (["even", "odd"][number as usize % 2], number.to_string());
             producer
-                .send(ProducerRecord::to("events").key(key).value(&value).timestamp(number * 1000))
+                .send(
+                    ProducerRecord::to("events")
+                        .key(key)
+                        .value(&value)
+                        .timestamp(Timestamp::from_millis(number * 1000)),
+                )
                 .await?
                 .await?;
         }

@@ -91,9 +91,12 @@ fn the_public_api_is_as_recorded() {
     for (name, page) in BTreeSet::from_iter(
         link.captures_iter(&index).map(|it| (it[2].to_owned(), it[1].to_owned())),
     ) {
+        text += &format!("\n# {name}\n");
+        if name.starts_with("prelude::") {
+            continue;
+        }
         let html = read(&page);
         let own = html.split(r#"id="blanket-implementations""#).next().unwrap();
-        text += &format!("\n# {name}\n");
         let mut is_of_trait = false;
         for found in declaration.find_iter(own).map(|it| it.as_str()) {
             let plain = noise.replace_all(&found.replace("<div", " <div"), "").into_owned();

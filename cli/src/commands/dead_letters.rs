@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use millstream_client::{
-    Client, FetcherConfig, GroupOffsets, Membership, OffsetSpec, ProducerConfig, ProducerRecord,
+    Client, FetcherOptions, GroupOffsets, Membership, OffsetSpec, ProducerOptions, ProducerRecord,
 };
-use millstream_connect::{DeadLetter, Message};
+use millstream_connect::Message;
+use millstream_log::DeadLetter;
 use millstream_log::Log;
 use millstream_log::topics::{self, Stretch};
 use millstream_protocol::batch::HeaderRef;
+use millstream_protocol::offset_metadata::REDRIVE;
 use millstream_protocol::{Offset, PartitionId, TopicPartition};
 use serde::Serialize;
 
@@ -88,7 +90,7 @@ fn group_of(topic: &str) -> String {
 async fn unsent(client: &Client, topic: &str) -> Outcome<Vec<(TopicPartition, Stretch)>> {
     let partitions = Vec::from_iter(client.describe_topic(topic).await?.topic_partitions());
     let sent = client.committed_offsets(&group_of(topic), Some(&partitions)).await?;
-    let fetcher = client.fetcher(FetcherConfig::default());
+    let fetcher = client.fetcher(FetcherOptions::default());
     let stretch = |(at, end): (TopicPartition, Offset)| {
         let stretch =
             Stretch::new(&fetcher, &at, sent.get(&at).map_or(Offset(0), |it| it.offset)..end);
@@ -111,7 +113,7 @@ async fn list(client: &Client, topic: &str, count: usize, format: Format) -> Out
             }
             let (offset, mut message) = (record.offset.0, Message::from_fetched(&at, record));
             let DeadLetter { topic: from_topic, origin, connector, cause, .. } =
-                DeadLetter::take_from(&mut message);
+                DeadLetter::take_from(&mut message.headers);
             let (from_partition, from_offset) =
                 origin.map(|it| (it.partition(), it.offset())).unzip();
             let value = message.value.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
@@ -153,7 +155,7 @@ async fn list(client: &Client, topic: &str, count: usize, format: Format) -> Out
 
 async fn redrive(client: &Client, topic: &str, to: Option<String>, is_dry_run: bool) -> Outcome {
     let (group, mut sent) = (Membership::outside(group_of(topic)), BTreeMap::<String, u64>::new());
-    let config = ProducerConfig::default().transactional_id(group.group());
+    let config = ProducerOptions::default().transactional_id(group.group());
     let producer = if is_dry_run { None } else { Some(client.producer(config).await?) };
     let mut outcome = Ok(());
     for (at, mut records) in unsent(client, topic).await? {
@@ -167,7 +169,8 @@ async fn redrive(client: &Client, topic: &str, to: Option<String>, is_dry_run: b
                     break;
                 };
                 let (offset, mut message) = (record.offset, Message::from_fetched(&at, record));
-                let origin = DeadLetter::take_from(&mut message).origin.filter(|_| to.is_none());
+                let origin =
+                    DeadLetter::take_from(&mut message.headers).origin.filter(|_| to.is_none());
                 let Some(target) = origin.as_ref().map(|it| it.topic()).or(to.as_deref()) else {
                     let problem = format!(
                         "the dead letter at {}:{offset} did not come from a topic; mend its input, or name a topic with --to-topic",
@@ -195,7 +198,7 @@ async fn redrive(client: &Client, topic: &str, to: Option<String>, is_dry_run: b
                 // Millstream never expires an offset with such metadata.
                 offsets.insert(
                     at.clone(),
-                    millstream_client::CommittedOffset::new(offset + 1, "millstream/redrive/1"),
+                    millstream_client::CommittedOffset::new(offset + 1, REDRIVE),
                 );
             }
             if let Some(producer) = &producer {

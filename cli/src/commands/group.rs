@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{StreamExt, TryStreamExt, stream};
 use millstream_client::{Client, CommittedOffset, ErrorKind, GroupOffsets, OffsetSpec};
 use millstream_control::format::Progress;
+use millstream_log::topics::unless_missing;
 use millstream_log::{Log, Raw, Start, host};
+use millstream_protocol::offset_metadata::SINK_PREFIX;
 use millstream_protocol::{Offset, PartitionId, TopicPartition};
 use serde::Serialize;
 
@@ -182,13 +184,6 @@ async fn online_partitions(
     Ok(online)
 }
 
-fn unless_missing<T>(result: millstream_client::Result<T>) -> millstream_client::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
-}
-
 impl Described {
     fn for_people(&self) -> String {
         let mut offsets = Table::new(["TOPIC", "PARTITION", "OFFSET", "END", "LAG", "MEMBER"]);
@@ -217,7 +212,7 @@ fn summary(groups: &[Described]) -> Table<5> {
     table
 }
 
-pub(crate) async fn list(client: &Client) -> millstream_client::Result<Vec<Described>> {
+pub(crate) async fn list(client: &Client) -> Result<Vec<Described>, millstream_core::Error> {
     stream::iter(client.list_groups().await?)
         .map(|group| async move {
             match describe(client, &group.name).await {
@@ -276,7 +271,7 @@ pub(crate) async fn reset(
         return Err(Failure::Failed(problem));
     }
     let committed = client.committed_offsets(group, None).await?;
-    if committed.values().any(|offset| offset.metadata.starts_with("millstream/connect/")) {
+    if committed.values().any(|offset| offset.metadata.starts_with(SINK_PREFIX)) {
         let problem = format!("group {group} is a sink's; use `millstream connect offsets`");
         return Err(Failure::Failed(problem));
     } else if committed.values().any(|offset| Progress::is_in(&offset.metadata)) {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use millstream_client::{ProducerConfig, ProducerRecord};
+use millstream_client::{ProducerOptions, ProducerRecord};
 use millstream_log::Log;
 use rustix::process::Signal;
 
@@ -43,7 +43,7 @@ async fn a_restored_log_has_the_committed_records_at_their_offsets_and_carries_o
     log.run("user quota ann --consume 1MB").succeeded();
     let running = Log::open(&log.path).await.unwrap();
     let producer =
-        running.client().producer(ProducerConfig::default().transactional_id("x")).await.unwrap();
+        running.client().producer(ProducerOptions::default().transactional_id("x")).await.unwrap();
     for (value, ending) in
         [("kept", Some(true)), ("aborted", Some(false)), ("kept too", Some(true)), ("open", None)]
     {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use millstream_client::{ProducerConfig, ProducerRecord};
+use millstream_client::{ProducerOptions, ProducerRecord};
 use millstream_log::Log;
 use rustix::process::Signal;
 
@@ -127,7 +127,7 @@ fn a_group_that_has_read_every_record_has_no_lag_though_a_marker_follows() {
     log.run("topic create t --partitions 1").succeeded();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let opened = Log::open(&log.path).await.unwrap();
-        let config = ProducerConfig::default().transactional_id("x");
+        let config = ProducerOptions::default().transactional_id("x");
         let producer = opened.client().producer(config).await.unwrap();
         producer.begin().unwrap();
         for value in ["a", "b"] {

@@ -331,7 +331,7 @@ impl Events {
         ];
         parts.into_iter().for_each(|part| output.extend_from_slice(part));
 
-        let mut message = Message::new(shape.topic.clone(), self.keep_scratch());
+        let mut message = Message::for_shared(shape.topic.clone(), self.keep_scratch());
         message.key = key;
         message.headers.extend(header);
         let has_tombstone = event.op == b'd' && self.tombstones && shape.is_keyed();

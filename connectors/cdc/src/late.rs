@@ -135,7 +135,7 @@ impl<D: Database> LateCopies<D> {
             self.keyless.take().expect("one is being copied");
         let (topic, mut changes) = (Arc::<str>::from(topic), changes.rewind().await?);
         while let Some((value, headers)) = changes.next().await? {
-            let mut event = Message::new(topic.clone(), value);
+            let mut event = Message::for_shared(topic.clone(), value);
             let headers = headers.into_iter().map(|(name, it)| (name.into(), it.map(Into::into)));
             event.headers.extend(headers);
             copier.append(event).await?;

@@ -1,6 +1,7 @@
 //! Sends records to an endpoint, in order, for as long as it takes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use millstream_connect::kit::{json, outage, prepare_tls};
@@ -123,7 +124,7 @@ impl Connector for HttpSink {
 }
 
 impl SinkConnector for HttpSink {
-    async fn open(&self, context: SinkContext) -> Result<impl SinkTask, Error> {
+    async fn open(self: Arc<Self>, context: SinkContext) -> Result<impl SinkTask, Error> {
         prepare_tls();
         // Following a redirect would turn the post into a get, or take the headers elsewhere.
         let client =

@@ -181,11 +181,11 @@ async fn serve(listener: Listener, routes: Router, stop: CancellationToken) {
 }
 
 impl SourceConnector for HttpSource {
-    fn source(&self, context: SourceContext) -> Source<SourceBatch> {
+    fn source(self: Arc<Self>, context: SourceContext) -> Result<Source<SourceBatch>, Error> {
         if context.stops_at_end() {
-            return Source::empty();
+            return Ok(Source::empty());
         }
-        let settings = self.clone();
+        let settings = Self::clone(&self);
         let batches = try_stream! {
             let (listener, stop) = (settings.bind().await?, CancellationToken::new());
             let _stop_with_the_stream = stop.clone().drop_guard();
@@ -197,7 +197,7 @@ impl SourceConnector for HttpSource {
                 yield batch;
             }
         };
-        Source::try_from_stream::<Error>(batches)
+        Ok(Source::try_from_stream::<Error>(batches))
     }
 }
 

@@ -4,7 +4,7 @@
 //! But both hold the same committed records in the same order, so from a pair of offsets that are
 //! known to match, counting records translates any later one exactly.
 
-use millstream_client::{Client, FetcherConfig};
+use millstream_client::{Client, FetcherOptions};
 use millstream_core::Error;
 use millstream_log::topics::Stretch;
 use millstream_protocol::{Offset, TopicPartition};
@@ -56,7 +56,7 @@ pub(crate) async fn translate(
     (offset, copy_end): (u64, u64),
 ) -> Result<Anchor, Error> {
     let stretch = |client: &Client, at, from, to| {
-        Stretch::new(&client.fetcher(FetcherConfig::default()), at, Offset(from)..Offset(to))
+        Stretch::new(&client.fetcher(FetcherOptions::default()), at, Offset(from)..Offset(to))
     };
     let (mut originals, mut copies) =
         (stretch(source, original, anchor.0, offset), stretch(target, copy, anchor.1, copy_end));

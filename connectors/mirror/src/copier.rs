@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use millstream_client::{
-    Fetched, Fetcher, FetcherConfig, OffsetSpec, PartitionReader, TopicMetadata, partition_for_key,
+    Fetched, Fetcher, FetcherOptions, OffsetSpec, PartitionReader, TopicMetadata, partition_for_key,
 };
 use millstream_connect::kit::{Template, check_topic_name, matching_topics, outage};
 use millstream_connect::{Message, SourceBatch, SourceContext, bad_setting};
@@ -103,7 +103,7 @@ impl Copier {
         _ = settled.send(());
         let mut copier = Self {
             renaming: settings.renaming()?,
-            fetcher: source.client().fetcher(FetcherConfig::default()),
+            fetcher: source.client().fetcher(FetcherOptions::default()),
             groups: Groups::new(source.client(), target.client(), &settings.groups),
             phase: Phase::Settling(is_settled),
             lanes: Vec::new(),

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use millstream_client::{Client, CommittedOffset, ErrorKind, GroupOffsets, OffsetSpec};
 use millstream_core::Error;
 use millstream_log::topics;
+use millstream_protocol::offset_metadata::OWN_PREFIX;
 use millstream_protocol::{Offset, TopicPartition};
 use wildmatch::WildMatch;
 
@@ -54,7 +55,7 @@ impl Groups {
             let Some((last, nearest)) = anchors
                 .last()
                 .zip(anchors.before(offset))
-                .filter(|_| !metadata.starts_with("millstream/"))
+                .filter(|_| !metadata.starts_with(OWN_PREFIX))
             else {
                 continue;
             };

@@ -8,6 +8,7 @@ mod groups;
 mod topics;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_stream::try_stream;
@@ -115,15 +116,15 @@ impl Connector for Mirror {
 impl SourceConnector for Mirror {
     const MAX_TASKS: u32 = 256;
 
-    fn source(&self, context: SourceContext) -> Source<SourceBatch> {
-        let settings = self.clone();
+    fn source(self: Arc<Self>, context: SourceContext) -> Result<Source<SourceBatch>, Error> {
+        let settings = Self::clone(&self);
         let batches = try_stream! {
             let mut copier = Copier::open(settings, context).await?;
             while let Some(batch) = copier.next().await? {
                 yield batch;
             }
         };
-        Source::try_from_stream::<Error>(batches)
+        Ok(Source::try_from_stream::<Error>(batches))
     }
 
     fn destination(&self) -> Option<OtherLog> {

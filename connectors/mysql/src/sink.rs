@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use millstream_connect::kit::types::{ColumnType, Scalar};
 use millstream_connect::{Connector, Guarantee, Settings, SinkConnector, SinkContext, SinkTask};
@@ -115,7 +116,7 @@ impl Connector for MysqlSink {
 }
 
 impl SinkConnector for MysqlSink {
-    async fn open(&self, context: SinkContext) -> Result<impl SinkTask, Error> {
+    async fn open(self: Arc<Self>, context: SinkContext) -> Result<impl SinkTask, Error> {
         let mut database = self.connect(context.name()).await?;
         if database.describe(OFFSETS_TABLE).await?.is_none() {
             let columns = "connector VARCHAR(100), topic VARCHAR(249), part BIGINT, owner CHAR(32) NOT NULL, mark VARCHAR(255), PRIMARY KEY (connector, topic, part)";

@@ -94,8 +94,8 @@ async fn objects(store: &Store) -> Result<Vec<ObjectMeta>, Error> {
 }
 
 impl SourceConnector for ObjectStoreSource {
-    fn source(&self, context: SourceContext) -> Source<SourceBatch> {
-        let settings = self.clone();
+    fn source(self: Arc<Self>, context: SourceContext) -> Result<Source<SourceBatch>, Error> {
+        let settings = Self::clone(&self);
         let batches = try_stream! {
             let (store, mut positions) = (store::open(&settings.url, &settings.s3)?, BTreeMap::new());
             loop {
@@ -126,7 +126,7 @@ impl SourceConnector for ObjectStoreSource {
                 tokio::time::sleep(settings.poll.0).await;
             }
         };
-        Source::try_from_stream::<Error>(batches)
+        Ok(Source::try_from_stream::<Error>(batches))
     }
 }
 
@@ -168,7 +168,7 @@ impl Object {
             };
             (bytes, self.position.rows) = (bytes + row.len(), self.position.rows + 1);
             match json::check(&row).map(drop) {
-                Ok(()) => messages.push(Message::new(self.topic.clone(), row)),
+                Ok(()) => messages.push(Message::for_shared(self.topic.clone(), row)),
                 Err(_) if row.is_empty() => {}
                 Err(problem) => {
                     unfit = Some((
@@ -181,7 +181,7 @@ impl Object {
         let batch =
             SourceBatch::new(messages).from_place(&self.path).position(&self.path, &self.position);
         Ok(unfit.into_iter().fold(batch, |it, (row, problem)| {
-            it.reject(Message::new(self.topic.clone(), row), problem)
+            it.reject(Message::for_shared(self.topic.clone(), row), problem)
         }))
     }
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::SinkExt;
@@ -129,7 +130,7 @@ impl Connector for PostgresSink {
 }
 
 impl SinkConnector for PostgresSink {
-    async fn open(&self, context: SinkContext) -> Result<impl SinkTask, Error> {
+    async fn open(self: Arc<Self>, context: SinkContext) -> Result<impl SinkTask, Error> {
         let mut database = self.connect(context.name()).await?;
         if database.describe(OFFSETS_TABLE).await?.is_none() {
             let columns = "connector text, topic text, part bigint, owner text NOT NULL, mark text, PRIMARY KEY (connector, topic, part)";

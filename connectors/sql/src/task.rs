@@ -277,6 +277,7 @@ fn fields_of<'a>(run: &'a Run<'a>) -> Fields<'a> {
     fields
 }
 
+#[doc(hidden)]
 impl<D: Database> SinkTask for SqlTask<D> {
     async fn claim(&mut self, claims: &mut [Claim]) -> Outcome {
         for claim in claims {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use millstream_client::{FetcherConfig, NewTopic, ProducerConfig, ProducerRecord};
+use millstream_client::{FetcherOptions, NewTopic, ProducerOptions, ProducerRecord};
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Log;
 use millstream_log::topics::{self, Stretch};
@@ -61,7 +61,7 @@ pub async fn sink(
     let connector = types.prepare(&config.clone().set("topics", TOPIC))?;
     let (log, mut random) = (Log::in_memory().await?, fastrand::Rng::with_seed(seed));
     log.client().create_topic(NewTopic::new(TOPIC).partitions(PARTITIONS as u32)).await?;
-    let producer = log.client().producer(ProducerConfig::default()).await?;
+    let producer = log.client().producer(ProducerOptions::default()).await?;
     for round in 0..ROUNDS {
         for id in round * RECORDS_PER_ROUND..(round + 1) * RECORDS_PER_ROUND {
             let (key, value) =
@@ -122,7 +122,7 @@ async fn everything_in(log: &Log) -> Result<Vec<Message>, Error> {
     let topics = matching_topics(client, &["*".into()]).await?;
     let partitions = Vec::from_iter(topics.iter().flat_map(|topic| topic.topic_partitions()));
     for (at, range) in topics::readable(client, &partitions).await? {
-        let mut records = Stretch::new(&client.fetcher(FetcherConfig::default()), &at, range);
+        let mut records = Stretch::new(&client.fetcher(FetcherOptions::default()), &at, range);
         while let Some(record) = records.next().await? {
             messages.push(Message::from_fetched(&at, record));
         }

@@ -24,7 +24,6 @@ pub use api::{
 };
 pub use config::{Config, Kind, Period, Setting, Settings, Size};
 pub use control::{ConnectorStatus, Connectors, State, StoredOffset, TaskStatus};
-pub use task::DeadLetter;
 pub use types::{ConnectorType, ConnectorTypes};
 pub use worker::{Summary, Worker};
 

@@ -56,7 +56,7 @@ type Outcome<'a, T = ()> = BoxFuture<'a, Result<T, Error>>;
 
 pub(crate) trait AnySource: Send + Sync {
     fn check(&self) -> Outcome<'_>;
-    fn source(&self, context: SourceContext) -> Source<SourceBatch>;
+    fn source(self: Arc<Self>, context: SourceContext) -> Result<Source<SourceBatch>, Error>;
     fn destination(&self) -> Option<crate::OtherLog>;
     fn release(&self) -> Outcome<'_, Vec<String>>;
 }
@@ -66,7 +66,7 @@ impl<C: SourceConnector> AnySource for C {
         Connector::check(self).boxed()
     }
 
-    fn source(&self, context: SourceContext) -> Source<SourceBatch> {
+    fn source(self: Arc<Self>, context: SourceContext) -> Result<Source<SourceBatch>, Error> {
         SourceConnector::source(self, context)
     }
 
@@ -81,7 +81,7 @@ impl<C: SourceConnector> AnySource for C {
 
 pub(crate) trait AnySink: Send + Sync {
     fn check(&self) -> Outcome<'_>;
-    fn open(&self, context: SinkContext) -> Outcome<'_, Box<dyn AnyTask>>;
+    fn open(self: Arc<Self>, context: SinkContext) -> Outcome<'static, Box<dyn AnyTask>>;
     fn batching(&self) -> Batching;
 }
 
@@ -90,7 +90,7 @@ impl<C: SinkConnector> AnySink for C {
         Connector::check(self).boxed()
     }
 
-    fn open(&self, context: SinkContext) -> Outcome<'_, Box<dyn AnyTask>> {
+    fn open(self: Arc<Self>, context: SinkContext) -> Outcome<'static, Box<dyn AnyTask>> {
         async { Ok(Box::new(SinkConnector::open(self, context).await?) as _) }.boxed()
     }
 

@@ -25,4 +25,5 @@ pub(crate) use once::Once;
 pub(crate) use owners::Owner;
 pub use pipeline::{Pipeline, pipeline_graph};
 pub use sink::{Sink, sink_from_node};
-pub use source::{Source, source_from_node, source_with_handle};
+pub(crate) use source::source_with_handle;
+pub use source::{Source, source_from_node};

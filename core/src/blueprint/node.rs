@@ -30,6 +30,7 @@ pub struct Node {
     pub(super) refusal: Option<&'static str>,
     pub(super) commits_offsets: bool,
     pub(super) handles_failures: bool,
+    pub(crate) rejects: bool,
     pub(super) is_sink: bool,
     pub(super) is_listed: bool,
     is_boundary: bool,
@@ -51,6 +52,7 @@ impl Node {
             refusal: None,
             commits_offsets: false,
             handles_failures: false,
+            rejects: false,
             is_sink: false,
             is_listed: true,
             is_boundary: false,
@@ -139,6 +141,13 @@ impl Node {
     #[must_use]
     pub(crate) fn handles_failures(mut self) -> Self {
         self.handles_failures = true;
+        self
+    }
+
+    /// Marks a node whose rejections become dead letters wherever there is a place for those.
+    #[must_use]
+    pub(crate) fn rejects(mut self) -> Self {
+        self.rejects = true;
         self
     }
 

@@ -32,7 +32,7 @@ pub fn source_from_node<T>(node: Node) -> Source<T> {
 }
 
 /// Like [`source_from_node`], for a node that supplies the handle `M`.
-pub fn source_with_handle<T, M: 'static>(node: Node) -> Source<T, M> {
+pub(crate) fn source_with_handle<T, M: 'static>(node: Node) -> Source<T, M> {
     Source::of_node(node, Extract::of(0))
 }
 

@@ -1,7 +1,6 @@
 //! Sources made from futures and streams.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::Poll;
 
 use futures::{Stream, StreamExt, stream};
@@ -71,7 +70,7 @@ impl<T: Send + 'static> Source<T> {
     pub fn try_from_future(
         future: impl Future<Output = Result<T, BoxError>> + Send + 'static,
     ) -> Self {
-        polled_once("future", stream::once(future))
+        polled_once("try_from_future", stream::once(future))
     }
 
     /// Fails with `error` when it is first pulled.
@@ -112,16 +111,15 @@ impl<T: Send + 'static> Source<T> {
     /// ```
     pub fn try_unfold_async<S: Clone + Send + Sync + 'static, Fut>(
         initial: S,
-        next: impl Fn(S) -> Fut + Send + Sync + 'static,
+        next: impl FnOnce(S) -> Fut + Clone + Send + Sync + 'static,
     ) -> Self
     where
         Fut: Future<Output = Result<Option<(S, T)>, BoxError>> + Send + 'static,
     {
-        let next = Arc::new(next);
         polled("try_unfold_async", move || {
             let next = next.clone();
             Ok(stream::try_unfold(initial.clone(), move |state| {
-                let step = next(state);
+                let step = next.clone()(state);
                 async { Ok(step.await?.map(|(state, element)| (element, state))) }
             }))
         })

@@ -96,18 +96,18 @@ operators!(
     pub fn try_scan_async<S: Clone + Send + Sync + 'static, Fut>(
         self,
         initial: S,
-        f: impl Fn(S, T) -> Fut + Send + Sync + 'static,
+        f: impl FnOnce(S, T) -> Fut + Clone + Send + Sync + 'static,
     ) -> Out![S]
     where
         Fut: Future<Output = Result<S, BoxError>> + Send + 'static,
     {
-        let f = Arc::new(f);
         let node = Node::new("try_scan_async", move |build| {
             let state = Arc::new(Mutex::new(initial.clone()));
             let (f, shared) = (f.clone(), state.clone());
             let step = Calling(Arc::new(move |element: T| {
                 let (before, state) = (shared.lock().clone(), shared.clone());
-                f(before, element).map(move |step| step.inspect(|s| state.lock().clone_from(s)))
+                f.clone()(before, element)
+                    .map(move |step| step.inspect(|s| state.lock().clone_from(s)))
             }));
             let steps = one_at_a_time(build.input(), step, build.guard());
             let driver = Driver::new(steps, Steps { state, has_started: false }, build)?;

@@ -235,11 +235,11 @@ impl<'a> Assembly<'a> {
         let inputs: Vec<_> = placed.inputs().iter().map(take).collect();
         let feeder = placed.inputs().first().map_or(node, |&port| self.graph.feeder(port));
         let owner = self.owners.get(&node).copied();
-        let has_dead_letters =
-            placed.supervision() == Supervision::DeadLetter && !self.in_substream;
+        let may_set_aside =
+            placed.supervision() == Supervision::DeadLetter || placed.node().rejects;
         let oversight = self.run.host::<Supervised>().map(|host| Oversight {
             supervisor: host.0.clone(),
-            passed: has_dead_letters.then(AtomicU64::default),
+            passed: (may_set_aside && !self.in_substream).then(AtomicU64::default),
         });
         let mut build = Build {
             reports_to: owner.map(|owner| (self.side_sinks_of(owner.node), owner.awaits)),

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Barrier, Cx, Event, Stage, Stamp, Upstream};
-use crate::{BoxError, Error, ErrorKind};
+use crate::{BoxError, Error, ErrorKind, Rejected};
+
+const NO_DEAD_LETTERS: &str = "to set such records aside, name a topic with `App::dead_letters`";
 
 /// What a stage does when its closure fails or panics on an element.
 ///
@@ -15,7 +17,7 @@ use crate::{BoxError, Error, ErrorKind};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Supervision {
-    /// Fails the stream.
+    /// Fails the stream. What a `call` rejects is a dead letter all the same, if the app keeps those.
     #[default]
     Stop,
     /// Logs the error, drops the element and carries on.
@@ -27,6 +29,9 @@ pub enum Supervision {
 
 /// Whoever runs a graph and answers for its failed elements.
 pub trait Supervisor: Send + Sync + 'static {
+    /// Whether it has a place for dead letters.
+    fn keeps_dead_letters(&self) -> bool;
+
     /// Sets aside the record behind `error`, in the commit of the barrier `before`.
     fn dead_letter(&self, before: Barrier, error: Error);
 
@@ -130,7 +135,13 @@ impl Guard {
         match (self.supervision, oversight) {
             (_, Some(_)) if error.kind() == ErrorKind::Unavailable => return Err(error),
             (Supervision::Resume, _) => tracing::warn!("dropped an element: {error:#}"),
+            (Supervision::Stop, _) if error.downcast_ref::<Rejected>().is_none() => {
+                return Err(error);
+            }
             (_, Some(Oversight { supervisor, passed: Some(passed) })) => {
+                if !supervisor.keeps_dead_letters() {
+                    return Err(error.advising(NO_DEAD_LETTERS));
+                }
                 supervisor.dead_letter(Barrier(passed.load(Ordering::Relaxed) + 1), error);
             }
             _ => return Err(error),

@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 
 use super::build::materialize;
 use super::{Hosts, Run};
@@ -19,13 +20,14 @@ use crate::blueprint::{Extract, Graph, Slot};
 /// stage has stopped and released what it held. Dropping it cancels the stream.
 #[must_use = "dropping a `Running` cancels its stream; await it, or call `detach()`"]
 pub struct Running<R = ()> {
-    result: BoxFuture<'static, Result<R, Error>>,
+    /// Never locked: it only lets this be kept in shared state.
+    result: Mutex<BoxFuture<'static, Result<R, Error>>>,
     run: Option<Arc<Run>>,
 }
 
 impl<R: Send + 'static> Running<R> {
     pub(crate) fn refused(error: Error) -> Self {
-        Self { result: std::future::ready(Err(error)).boxed(), run: None }
+        Self { result: Mutex::new(std::future::ready(Err(error)).boxed()), run: None }
     }
 
     /// Lets the stream run to its end unobserved. A failure is logged through `tracing`.
@@ -45,7 +47,7 @@ impl<R> Future for Running<R> {
     type Output = Result<R, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let result = std::task::ready!(self.result.poll_unpin(cx));
+        let result = std::task::ready!(self.result.get_mut().poll_unpin(cx));
         self.run = None;
         Poll::Ready(result)
     }
@@ -92,5 +94,5 @@ fn launch<R: Send + 'static>(
         awaited.finished().await?;
         Ok(result.read(&mut awaited.results.lock()))
     };
-    Ok((handles, Running { result: result.boxed(), run: Some(run) }))
+    Ok((handles, Running { result: Mutex::new(result.boxed()), run: Some(run) }))
 }

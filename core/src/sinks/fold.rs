@@ -59,7 +59,7 @@ impl<T: Send + 'static> Sink<T> {
     /// ```
     pub fn for_each_async<Fut: Future<Output = ()> + Send + 'static>(
         parallelism: usize,
-        f: impl Fn(T) -> Fut + Send + Sync + 'static,
+        f: impl FnOnce(T) -> Fut + Clone + Send + Sync + 'static,
     ) -> Self {
         Self::effect(Flow::new().map_async_unordered(parallelism, f), "for_each_async")
     }
@@ -75,7 +75,7 @@ impl<T: Send + 'static> Sink<T> {
     /// ```
     pub fn try_for_each_async<Fut: Future<Output = Result<(), BoxError>> + Send + 'static>(
         parallelism: usize,
-        f: impl Fn(T) -> Fut + Send + Sync + 'static,
+        f: impl FnOnce(T) -> Fut + Clone + Send + Sync + 'static,
     ) -> Self {
         Self::effect(Flow::new().try_map_async_unordered(parallelism, f), "try_for_each_async")
     }

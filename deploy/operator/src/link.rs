@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use millstream_client::{Client, ClientConfig, Security};
+use millstream_client::{Client, ClientOptions, Security};
 use millstream_placement::throttle::{self, Copying};
 use millstream_placement::{Plan, Survey};
 use millstream_resources::Rate;
@@ -52,7 +52,7 @@ impl Link {
     pub(crate) fn new(cluster_uid: Option<String>, access: Access) -> Outcome<Self> {
         let Login { user, password } = &access.admin;
         let login = millstream_client::Login::scram_sha_512(user, password.expose());
-        let config = ClientConfig::default()
+        let config = ClientOptions::default()
             .client_id("millstream-operator")
             .security(Security::default().ca_pem(&access.ca).login(login))
             .retry_timeout(RETRY_TIMEOUT)

@@ -14,24 +14,26 @@
 
 mod admin;
 mod cluster;
-mod config;
 mod error;
 mod fetcher;
 mod group;
+mod options;
 mod producer;
 mod security;
 mod stream_error;
+mod timestamp;
 mod transport;
 mod wire;
 
 pub use admin::*;
 pub use cluster::{BrokerDescription, Client, PartitionMetadata, TopicMetadata};
-pub use config::ClientConfig;
 pub use error::{Error, ErrorKind, Result};
 pub use fetcher::{
-    Fetched, FetchedRecord, FetchedRecords, Fetcher, FetcherConfig, PartitionReader,
+    Fetched, FetchedRecord, FetchedRecords, Fetcher, FetcherOptions, PartitionReader,
 };
 pub use group::*;
-pub use producer::{Delivery, Producer, ProducerConfig, ProducerRecord, partition_for_key};
+pub use options::ClientOptions;
+pub use producer::{Delivery, Producer, ProducerOptions, ProducerRecord, partition_for_key};
 pub use security::{Login, SECURITY_VARIABLES, Security};
+pub use timestamp::{Timestamp, millis};
 pub use transport::{Connection, Tcp, Transport, connection_over};

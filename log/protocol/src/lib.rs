@@ -9,6 +9,7 @@ mod call;
 mod error_code;
 mod ids;
 pub mod messages;
+pub mod offset_metadata;
 pub mod topic_names;
 mod wire;
 

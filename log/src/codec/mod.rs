@@ -1,34 +1,32 @@
 //! How keys and values become bytes.
 
 mod plain;
+mod setback;
 mod with_serde;
 
-use std::fmt;
-
 use bytes::Bytes;
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use millstream_core::{BoxError, Error, ErrorKind};
-
+use millstream_core::BoxError;
 pub(crate) use plain::Unused;
 pub use plain::{BigEndian, Raw, Text};
+pub use setback::{CodecError, CodecWait, NotReady, wait_or_failure};
+pub(crate) use setback::{Setback, record_failure};
 pub use with_serde::{Json, Postcard};
-
-const NOT_READY: &str = "the codec is not ready";
 
 /// Turns a `T` into the bytes of a record's key or value, and back.
 ///
+/// An error is the record's fault, unless it is a [`NotReady`].
+///
 /// ```
-/// # use millstream_log::{Codec, CodecError};
+/// # use {millstream_core::BoxError, millstream_log::Codec};
 /// # use std::{io::Write, net::IpAddr};
 /// struct Dotted;
 ///
 /// impl Codec<IpAddr> for Dotted {
-///     fn encode(&self, address: &IpAddr, output: &mut Vec<u8>) -> Result<(), CodecError> {
+///     fn encode(&self, address: &IpAddr, output: &mut Vec<u8>) -> Result<(), BoxError> {
 ///         Ok(write!(output, "{address}")?)
 ///     }
 ///
-///     fn decode(&self, bytes: &[u8]) -> Result<IpAddr, CodecError> {
+///     fn decode(&self, bytes: &[u8]) -> Result<IpAddr, BoxError> {
 ///         Ok(str::from_utf8(bytes)?.parse()?)
 ///     }
 /// }
@@ -40,85 +38,16 @@ const NOT_READY: &str = "the codec is not ready";
 )]
 pub trait Codec<T>: Send + Sync + 'static {
     /// Appends `value` to `output`.
-    fn encode(&self, value: &T, output: &mut Vec<u8>) -> Result<(), CodecError>;
+    fn encode(&self, value: &T, output: &mut Vec<u8>) -> Result<(), BoxError>;
 
     /// Reads a value from all of `bytes`.
-    fn decode(&self, bytes: &[u8]) -> Result<T, CodecError>;
+    fn decode(&self, bytes: &[u8]) -> Result<T, BoxError>;
 
     /// Like [`decode`](Self::decode), for `bytes` that lie within `buffer`. Override it to share
     /// that memory through [`Bytes::slice_ref`] instead of copying.
-    fn decode_shared(&self, bytes: &[u8], buffer: &Bytes) -> Result<T, CodecError> {
+    fn decode_shared(&self, bytes: &[u8], buffer: &Bytes) -> Result<T, BoxError> {
         let _ = buffer;
         self.decode(bytes)
-    }
-}
-
-/// Why a [`Codec`] has no result. `?` makes one from any error.
-pub struct CodecError(pub(crate) Setback);
-
-/// What a codec waits for before it is asked again.
-pub type CodecWait = BoxFuture<'static, Result<(), BoxError>>;
-
-pub(crate) enum Setback {
-    Failed(BoxError),
-    Wait(CodecWait),
-}
-
-impl CodecError {
-    /// Asks to be called again with the same input once `ready` has finished, as when a schema
-    /// must be fetched first. If `ready` fails so does the stream, and the record is not blamed.
-    pub fn retry_after(ready: impl Future<Output = Result<(), BoxError>> + Send + 'static) -> Self {
-        Self(Setback::Wait(ready.boxed()))
-    }
-
-    /// Says in a failure which `part` of the record it concerns.
-    #[cold]
-    pub(crate) fn about(self, part: &'static str) -> Self {
-        match self.0 {
-            Setback::Failed(cause) => Error::new(ErrorKind::Codec, cause).about(part).into(),
-            wait => Self(wait),
-        }
-    }
-}
-
-/// The failure for a [`Setback::Failed`]. A cause that is not already one of ours is a codec's.
-pub(crate) fn record_failure(cause: BoxError) -> Error {
-    cause.downcast().map_or_else(|cause| Error::new(ErrorKind::Codec, cause), |error| *error)
-}
-
-/// What to wait for before asking the codec again, or else its failure.
-pub fn wait_or_failure(error: CodecError) -> Result<CodecWait, Error> {
-    match error.0 {
-        Setback::Wait(wait) => Ok(wait),
-        Setback::Failed(cause) => Err(record_failure(cause)),
-    }
-}
-
-impl<E: Into<BoxError>> From<E> for CodecError {
-    fn from(cause: E) -> Self {
-        Self(Setback::Failed(cause.into()))
-    }
-}
-
-/// So that `?` works on a codec that is called by hand.
-impl From<CodecError> for Error {
-    fn from(error: CodecError) -> Self {
-        wait_or_failure(error).err().unwrap_or_else(|| Self::new(ErrorKind::Unavailable, NOT_READY))
-    }
-}
-
-impl fmt::Display for CodecError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Setback::Failed(cause) => cause.fmt(f),
-            Setback::Wait(_) => f.write_str(NOT_READY),
-        }
-    }
-}
-
-impl fmt::Debug for CodecError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 
@@ -126,7 +55,7 @@ impl fmt::Debug for CodecError {
 mod tests {
     use super::*;
 
-    fn encoded<T: PartialEq + fmt::Debug>(codec: impl Codec<T>, value: T) -> Vec<u8> {
+    fn encoded<T: PartialEq + std::fmt::Debug>(codec: impl Codec<T>, value: T) -> Vec<u8> {
         let mut bytes = Vec::new();
         codec.encode(&value, &mut bytes).unwrap();
         assert_eq!(codec.decode(&bytes).unwrap(), value);

@@ -13,7 +13,7 @@ use millstream_storage::{OsDisk, replace_file};
 use serde::{Deserialize, Serialize};
 
 use super::{IfMissing, failed};
-use crate::timestamp::millis;
+use millstream_client::millis;
 
 /// The file that makes a directory a log.
 pub const MARKER: &str = "millstream.toml";

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use millstream_broker::BrokerConfig;
-use millstream_client::{Producer, ProducerConfig, ProducerRecord};
+use millstream_client::{Producer, ProducerOptions, ProducerRecord};
 use millstream_core::ErrorKind;
 
 use super::{Owner, lock, marker};
@@ -13,7 +13,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 async fn open_transaction(log: &Log, id: &str) -> Producer {
     log.ensure_topic("t").await.unwrap();
-    let config = ProducerConfig::default().transactional_id(id);
+    let config = ProducerOptions::default().transactional_id(id);
     let producer = log.client().producer(config.transaction_timeout(TRANSACTION_TIMEOUT));
     let producer = producer.await.unwrap();
     producer.begin().unwrap();

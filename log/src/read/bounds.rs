@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use millstream_client::{Client, Fetcher, FetcherConfig, OffsetSpec};
+use millstream_client::{Client, Fetcher, FetcherOptions, OffsetSpec};
 use millstream_core::{Error, ErrorKind};
 use millstream_protocol::{Offset, TopicPartition};
 
@@ -20,7 +20,7 @@ pub async fn resolve_start(
     match start {
         Start::Beginning => list(OffsetSpec::Earliest).await,
         Start::End => list(OffsetSpec::LatestStable).await,
-        Start::Time(time) => list(OffsetSpec::Time(time.as_millis())).await,
+        Start::Time(time) => list(OffsetSpec::Time(*time)).await,
         Start::Offset(offset) => {
             let ends = list(OffsetSpec::Latest).await?;
             Ok(ends.into_iter().map(|(at, end)| (at, end.min(Offset(*offset)))).collect())
@@ -34,7 +34,7 @@ pub async fn resolve_start(
         Start::Last(count) => {
             let (firsts, ends) =
                 (list(OffsetSpec::Earliest).await?, list(OffsetSpec::LatestStable).await?);
-            let (fetcher, mut starts) = (client.fetcher(FetcherConfig::default()), Offsets::new());
+            let (fetcher, mut starts) = (client.fetcher(FetcherOptions::default()), Offsets::new());
             for (at, end) in ends {
                 let start = start_of_last(&fetcher, &at, firsts[&at]..end, *count).await?;
                 starts.insert(at, start);

@@ -8,10 +8,11 @@ use millstream_protocol::batch::RecordRef;
 use super::lane::Lane;
 use super::reader::Decode;
 use super::time::{Times, Watermarker};
+use crate::codec::CodecError;
 use crate::record::{Place, keyed};
 use crate::topic::Format;
 use crate::update::update;
-use crate::{CodecError, Cursor, Header, Keyed, Record, Timestamp, Update};
+use crate::{Cursor, Header, Keyed, Record, Timestamp, Update};
 
 pub(crate) struct Decoder<K, V> {
     format: Format<K, V>,
@@ -27,7 +28,7 @@ impl<K: 'static, V: 'static> Decoder<K, V> {
     fn key(&self, record: &RecordRef<'_>) -> Result<Option<K>, CodecError> {
         let Some(bytes) = record.key.filter(|_| self.format.has_keys) else { return Ok(None) };
         let key = self.format.key.decode_shared(bytes, record.buffer());
-        key.map(Some).map_err(|error| error.about("the key does not decode"))
+        key.map(Some).map_err(|error| CodecError::about("the key does not decode", error))
     }
 
     /// Decodes the value, and takes the event time from it.
@@ -40,7 +41,9 @@ impl<K: 'static, V: 'static> Decoder<K, V> {
     ) -> Result<Option<V>, CodecError> {
         let value =
             record.value.map(|bytes| self.format.value.decode_shared(bytes, record.buffer()));
-        let value = value.transpose().map_err(|error| error.about("the value does not decode"))?;
+        let value = value
+            .transpose()
+            .map_err(|error| CodecError::about("the value does not decode", error))?;
         stamp.watermark = times.watermarks[0];
         stamp.time = match (&self.format.time_of, &value) {
             (Some(time_of), Some(value)) => time_of(value).as_millis(),

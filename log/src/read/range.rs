@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use millstream_client::{Fetcher, FetcherConfig};
+use millstream_client::{Fetcher, FetcherOptions};
 use millstream_core::host::Cx;
 use millstream_core::{Error, ErrorKind};
 use millstream_protocol::TopicPartition;
@@ -40,7 +40,7 @@ pub(super) struct Range {
 impl Range {
     pub(super) fn new(input: Arc<TopicInput>) -> Self {
         Self {
-            fetcher: input.log.client().fetcher(FetcherConfig::default()),
+            fetcher: input.log.client().fetcher(FetcherOptions::default()),
             surveying: Some(survey(input.clone(), None).boxed()),
             explaining: None,
             input,

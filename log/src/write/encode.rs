@@ -10,8 +10,9 @@ use millstream_protocol::batch::HeaderRef;
 
 use super::batcher::Batcher;
 use super::writer::Encode;
+use crate::codec::CodecError;
 use crate::topic::Format;
-use crate::{CodecError, NewRecord, Timestamp};
+use crate::{NewRecord, Timestamp};
 
 type ChoosePartition<K, V> = dyn Fn(Option<&K>, Option<&V>, u32) -> u32 + Send + Sync;
 
@@ -86,11 +87,11 @@ impl<T, K: 'static, V: 'static, P> RecordEncoder<T, K, V, P> {
             format
                 .key
                 .encode(key, &mut self.key)
-                .map_err(|e| e.about("the key does not encode"))?;
+                .map_err(|e| CodecError::about("the key does not encode", e))?;
         }
         if let Some(value) = &record.value {
             let encoded = format.value.encode(value, &mut self.value);
-            encoded.map_err(|error| error.about("the value does not encode"))?;
+            encoded.map_err(|error| CodecError::about("the value does not encode", error))?;
         }
         let partition = match (record.partition, &format.partitioner) {
             (Some(partition), _) => partition,

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use millstream_client::{Delivery, Producer, ProducerConfig};
+use millstream_client::{Delivery, Producer, ProducerOptions};
 use millstream_core::Error;
 use millstream_core::host::Barrier;
 use millstream_protocol::batch::BatchBuilder;
@@ -55,7 +55,8 @@ impl ProducerOutlet {
         let (opened, name) = (log.clone(), topic.clone());
         let opening = async move {
             let layout = open_for_writing(&opened, &name).await?;
-            let config = ProducerConfig::default().batch_bytes(layout.max_batch_bytes.min(1 << 20));
+            let config =
+                ProducerOptions::default().batch_bytes(layout.max_batch_bytes.min(1 << 20));
             Ok((opened.client().producer(config).await.map_err(Error::from)?, layout))
         };
         Self {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bytes::Bytes;
-use millstream_core::{ErrorKind, Sink, Source, Supervision};
+use millstream_core::{BoxError, ErrorKind, Sink, Source, Supervision};
 use millstream_log::*;
 
 use crate::fixture::*;
@@ -67,13 +67,13 @@ async fn a_record_that_does_not_decode_is_named(fixture: Fixture) -> Outcome {
 /// JSON, after a check that may object to the number.
 struct Checked<F>(F);
 
-impl<F: Fn(u64) -> Result<(), CodecError> + Send + Sync + 'static> Codec<u64> for Checked<F> {
-    fn encode(&self, number: &u64, output: &mut Vec<u8>) -> Result<(), CodecError> {
+impl<F: Fn(u64) -> Result<(), BoxError> + Send + Sync + 'static> Codec<u64> for Checked<F> {
+    fn encode(&self, number: &u64, output: &mut Vec<u8>) -> Result<(), BoxError> {
         Json.encode(number, output)?;
         self.0(*number)
     }
 
-    fn decode(&self, bytes: &[u8]) -> Result<u64, CodecError> {
+    fn decode(&self, bytes: &[u8]) -> Result<u64, BoxError> {
         let number = Json.decode(bytes)?;
         self.0(number).map(|()| number)
     }
@@ -81,7 +81,7 @@ impl<F: Fn(u64) -> Result<(), CodecError> + Send + Sync + 'static> Codec<u64> fo
 
 fn checked(
     fixture: &Fixture,
-    check: impl Fn(u64) -> Result<(), CodecError> + Send + Sync + 'static,
+    check: impl Fn(u64) -> Result<(), BoxError> + Send + Sync + 'static,
 ) -> Numbers {
     fixture.log.topic(&fixture.name, Checked(check))
 }
@@ -132,11 +132,12 @@ async fn a_codec_can_wait_without_losing_or_reordering_records(fixture: Fixture)
         if cached.load(SeqCst) == schema {
             return Ok(());
         }
-        Err(CodecError::retry_after(async move {
+        Err(NotReady::until(async move {
             tokio::time::sleep(Duration::from_secs(1)).await;
             cached.store(schema, SeqCst);
             Ok(())
-        }))
+        })
+        .into())
     });
     Source::from_iter(0..10).run_with(topic.value_sink()).await?;
     collect(Source::from_iter(10..20).map(NewRecord::value).via(topic.flow())).await?;
@@ -146,7 +147,7 @@ async fn a_codec_can_wait_without_losing_or_reordering_records(fixture: Fixture)
 
 async fn a_wait_that_fails_is_no_fault_of_the_record(fixture: Fixture) -> Outcome {
     fixture.numbers(1, 0..1).await?;
-    let topic = checked(&fixture, |_| Err(CodecError::retry_after(async { Err("down".into()) })));
+    let topic = checked(&fixture, |_| Err(NotReady::until(async { Err("down".into()) }).into()));
     let read = topic.values(Start::Beginning).supervise(Supervision::Resume);
     assert_fails(collect(read).await, ErrorKind::Failed, "down");
     let written = Source::single(1).run_with(topic.value_sink().supervise(Supervision::Resume));
@@ -161,7 +162,7 @@ async fn a_codec_that_is_never_ready_can_be_cancelled(fixture: Fixture) -> Outco
     let topic = checked(&fixture, move |number| {
         counter.add(number);
         assert!(counter.len() < 100_000, "a stream does not yield");
-        Err(CodecError::retry_after(async { Ok(()) }))
+        Err(NotReady::until(async { Ok(()) }).into())
     });
     let streams = [
         topic.values(Start::Beginning).run_with(Sink::ignore()),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use millstream_client::{ProducerConfig, ProducerRecord};
+use millstream_client::{ProducerOptions, ProducerRecord};
 use millstream_core::ErrorKind;
 use millstream_log::*;
 
@@ -96,7 +96,7 @@ async fn the_cursor_of_every_record_resumes_after_it(fixture: Fixture) -> Outcom
 
 async fn only_committed_records_are_read_or_counted(fixture: Fixture) -> Outcome {
     let (topic, name) = (fixture.numbers(1, 0..0).await?, fixture.name.as_str());
-    let config = ProducerConfig::default().transactional_id(name);
+    let config = ProducerOptions::default().transactional_id(name);
     let producer = fixture.log.client().producer(config).await?;
     for number in 0..=6 {
         producer.begin()?;

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use millstream_core::BoxError;
 use millstream_core::Error;
-use millstream_log::{Codec, CodecError};
+use millstream_log::Codec;
 
 use super::readers::Readers;
 use super::{frame, unframe};
@@ -47,14 +48,14 @@ impl AsJson {
         &self,
         bytes: &[u8],
         look: impl FnOnce(&Compiled, &[u8]) -> Result<T, String>,
-    ) -> Result<T, CodecError> {
+    ) -> Result<T, BoxError> {
         let (id, payload) = unframe(bytes)?;
         self.readers.with(id, |schema| Ok(look(schema, payload)?))
     }
 
     /// [`Codec::decode`], without the check for UTF-8.
     #[doc(hidden)]
-    pub fn read(&self, bytes: &[u8]) -> Result<Vec<u8>, CodecError> {
+    pub fn read(&self, bytes: &[u8]) -> Result<Vec<u8>, BoxError> {
         let mut json = Vec::with_capacity(bytes.len() * 3);
         self.inspect(bytes, |schema, payload| schema.write_json(payload, &mut json)).map(|()| json)
     }
@@ -70,11 +71,11 @@ impl AsJson {
 }
 
 impl Codec<String> for AsJson {
-    fn encode(&self, json: &String, output: &mut Vec<u8>) -> Result<(), CodecError> {
+    fn encode(&self, json: &String, output: &mut Vec<u8>) -> Result<(), BoxError> {
         Ok(self.write(json.as_bytes(), output)?)
     }
 
-    fn decode(&self, bytes: &[u8]) -> Result<String, CodecError> {
+    fn decode(&self, bytes: &[u8]) -> Result<String, BoxError> {
         Ok(String::from_utf8(self.read(bytes)?)?)
     }
 }

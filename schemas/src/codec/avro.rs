@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use millstream_core::BoxError;
 use millstream_core::Error;
-use millstream_log::{Codec, CodecError};
+use millstream_log::Codec;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -51,12 +52,12 @@ impl Avro {
 }
 
 impl<T: Serialize + DeserializeOwned> Codec<T> for Avro {
-    fn encode(&self, value: &T, output: &mut Vec<u8>) -> Result<(), CodecError> {
+    fn encode(&self, value: &T, output: &mut Vec<u8>) -> Result<(), BoxError> {
         Ok(Encoder::new(&self.0.1, Dialect::Rust)
             .write_whole(&serde_value::to_value(value)?, output)?)
     }
 
-    fn decode(&self, bytes: &[u8]) -> Result<T, CodecError> {
+    fn decode(&self, bytes: &[u8]) -> Result<T, BoxError> {
         Ok(self.0.2.read(bytes)?)
     }
 }
@@ -80,13 +81,13 @@ impl Language for Avro {
 }
 
 impl<T: Serialize + DeserializeOwned> Payload<T> for Avro {
-    fn write(&self, value: &T, output: &mut Vec<u8>) -> Result<(), CodecError> {
+    fn write(&self, value: &T, output: &mut Vec<u8>) -> Result<(), BoxError> {
         let start = output.len();
         self.encode(value, output).map(|()| self.0.1.drop_length(output, start))
     }
 
     #[inline]
-    fn read(&self, reader: &Resolved, payload: &[u8]) -> Result<T, CodecError> {
+    fn read(&self, reader: &Resolved, payload: &[u8]) -> Result<T, BoxError> {
         Ok(reader.plan.read(&AvroSchema::with_length(reader.is_bare, payload))?)
     }
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use millstream_core::BoxError;
 use millstream_core::Error;
-use millstream_log::{Codec, CodecError};
+use millstream_log::Codec;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -42,13 +43,13 @@ impl JsonSchema {
 }
 
 impl<T: Serialize + DeserializeOwned> Codec<T> for JsonSchema {
-    fn encode(&self, value: &T, output: &mut Vec<u8>) -> Result<(), CodecError> {
+    fn encode(&self, value: &T, output: &mut Vec<u8>) -> Result<(), BoxError> {
         let start = output.len();
         serde_json::to_writer(&mut *output, value)?;
         Ok(self.0.1.read(&output[start..]).map(drop)?)
     }
 
-    fn decode(&self, bytes: &[u8]) -> Result<T, CodecError> {
+    fn decode(&self, bytes: &[u8]) -> Result<T, BoxError> {
         Ok(T::deserialize(self.0.1.read(bytes)?)?)
     }
 }
@@ -71,11 +72,11 @@ impl Language for JsonSchema {
 }
 
 impl<T: Serialize + DeserializeOwned> Payload<T> for JsonSchema {
-    fn write(&self, value: &T, output: &mut Vec<u8>) -> Result<(), CodecError> {
+    fn write(&self, value: &T, output: &mut Vec<u8>) -> Result<(), BoxError> {
         self.encode(value, output)
     }
 
-    fn read(&self, Writer(rules): &Writer, payload: &[u8]) -> Result<T, CodecError> {
+    fn read(&self, Writer(rules): &Writer, payload: &[u8]) -> Result<T, BoxError> {
         Ok(T::deserialize(rules.read(payload)?)?)
     }
 }

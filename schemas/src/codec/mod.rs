@@ -15,14 +15,12 @@ pub use as_json::AsJson;
 pub use avro::Avro;
 #[cfg(feature = "json-schema")]
 pub use json_schema::JsonSchema;
+use millstream_core::BoxError;
 use millstream_core::Error;
-use millstream_log::CodecError;
 use millstream_log::host::wait_or_failure;
 #[cfg(feature = "protobuf")]
 pub use protobuf::Protobuf;
 pub use registered::Registered;
-
-use crate::fault::is_outage;
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const MAX_DELAY: Duration = Duration::from_secs(10);
@@ -37,7 +35,7 @@ pub fn schema_id(bytes: &[u8]) -> Option<(u32, &[u8])> {
 }
 
 #[inline]
-fn unframe(bytes: &[u8]) -> Result<(u32, &[u8]), CodecError> {
+fn unframe(bytes: &[u8]) -> Result<(u32, &[u8]), BoxError> {
     schema_id(bytes).ok_or_else(|| {
         "it does not begin with a zero and a schema's id; was it written without a registry?".into()
     })
@@ -55,7 +53,7 @@ async fn patiently<T, F: Future<Output = Result<T, Error>>>(
     let mut delay = FIRST_DELAY;
     loop {
         match ask().await {
-            Err(error) if is_outage(&error) => {
+            Err(error) if error.is_outage() => {
                 tracing::warn!("waiting for the schema registry: {:?}", error.to_string())
             }
             outcome => return outcome,
@@ -67,7 +65,7 @@ async fn patiently<T, F: Future<Output = Result<T, Error>>>(
 
 /// Calls a codec outside a stream. The inner error is the record's fault, and the outer is not.
 pub async fn settle<T>(
-    mut call: impl FnMut() -> Result<T, CodecError>,
+    mut call: impl FnMut() -> Result<T, BoxError>,
 ) -> Result<Result<T, Error>, Error> {
     loop {
         let wait = match call().map_err(wait_or_failure) {

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use millstream_core::BoxError;
 use millstream_core::{Error, ErrorKind};
-use millstream_log::{Codec, CodecError};
+use millstream_log::Codec;
 use prost::Message;
 
 use super::registered::{Language, Payload, not_in, wrong_format};
@@ -58,11 +59,11 @@ impl Protobuf {
 }
 
 impl<T: Message + Default> Codec<T> for Protobuf {
-    fn encode(&self, value: &T, output: &mut Vec<u8>) -> Result<(), CodecError> {
+    fn encode(&self, value: &T, output: &mut Vec<u8>) -> Result<(), BoxError> {
         Ok(value.encode(output)?)
     }
 
-    fn decode(&self, bytes: &[u8]) -> Result<T, CodecError> {
+    fn decode(&self, bytes: &[u8]) -> Result<T, BoxError> {
         Ok(T::decode(bytes)?)
     }
 }
@@ -85,12 +86,12 @@ impl Language for Protobuf {
 }
 
 impl<T: Message + Default> Payload<T> for Protobuf {
-    fn write(&self, value: &T, output: &mut Vec<u8>) -> Result<(), CodecError> {
+    fn write(&self, value: &T, output: &mut Vec<u8>) -> Result<(), BoxError> {
         output.extend_from_slice(&self.0.place);
         self.encode(value, output)
     }
 
-    fn read(&self, Writer(file): &Writer, mut payload: &[u8]) -> Result<T, CodecError> {
+    fn read(&self, Writer(file): &Writer, mut payload: &[u8]) -> Result<T, BoxError> {
         // Another message's bytes would often decode, to nonsense.
         let (written, own) = (file.message_at(&mut payload)?, &self.0.message);
         if written.full_name() != own {

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use millstream_log::CodecError;
+use millstream_core::BoxError;
+use millstream_log::NotReady;
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
@@ -49,8 +50,8 @@ impl<R: Send + Sync + 'static> Readers<R> {
     pub(super) fn with<T>(
         self: &Arc<Self>,
         id: u32,
-        read: impl FnOnce(&R) -> Result<T, CodecError>,
-    ) -> Result<T, CodecError> {
+        read: impl FnOnce(&R) -> Result<T, BoxError>,
+    ) -> Result<T, BoxError> {
         let other;
         read(match self.first.iter().map_while(OnceLock::get).find(|it| it.0 == id) {
             Some((_, reader)) => reader,
@@ -62,13 +63,13 @@ impl<R: Send + Sync + 'static> Readers<R> {
     }
 
     #[cold]
-    fn other(self: &Arc<Self>, id: u32) -> Result<Arc<R>, CodecError> {
+    fn other(self: &Arc<Self>, id: u32) -> Result<Arc<R>, BoxError> {
         match self.others.read().get(&id) {
             Some(Known::Reader(reader)) => Ok(reader.clone()),
             Some(Known::Refused(since, problem)) if since.elapsed() < REFUSAL_LIFETIME => {
                 Err(problem.clone().into())
             }
-            _ => Err(CodecError::retry_after(self.clone().fetch(id))),
+            _ => Err(NotReady::until(self.clone().fetch(id)).into()),
         }
     }
 

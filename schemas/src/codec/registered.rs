@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use millstream_log::{Codec, CodecError};
+use millstream_core::BoxError;
+use millstream_log::Codec;
+use millstream_log::NotReady;
 
 use super::readers::Readers;
 use super::{frame, patiently, unframe};
@@ -22,9 +24,9 @@ pub trait Language: Clone + Send + Sync + 'static {
 
 /// What follows an id, which is not always what the codec has by itself.
 pub trait Payload<T>: Language {
-    fn write(&self, value: &T, output: &mut Vec<u8>) -> Result<(), CodecError>;
+    fn write(&self, value: &T, output: &mut Vec<u8>) -> Result<(), BoxError>;
 
-    fn read(&self, reader: &Self::Reader, payload: &[u8]) -> Result<T, CodecError>;
+    fn read(&self, reader: &Self::Reader, payload: &[u8]) -> Result<T, BoxError>;
 }
 
 /// A codec in Confluent's wire format, which a codec's `registered` makes. Clones share its cache.
@@ -53,9 +55,9 @@ impl<C: Language> Registered<C> {
     }
 
     #[cold]
-    fn find_id(&self) -> CodecError {
+    fn find_id(&self) -> BoxError {
         let own = Self::clone(self);
-        CodecError::retry_after(async move {
+        NotReady::until(async move {
             let (registry, schema) = (&own.readers.registry, own.codec.schema());
             let ask = || async {
                 match own.may_register {
@@ -66,17 +68,18 @@ impl<C: Language> Registered<C> {
             _ = own.id.set(patiently(ask).await?);
             Ok(())
         })
+        .into()
     }
 }
 
 impl<T, C: Payload<T>> Codec<T> for Registered<C> {
-    fn encode(&self, value: &T, output: &mut Vec<u8>) -> Result<(), CodecError> {
+    fn encode(&self, value: &T, output: &mut Vec<u8>) -> Result<(), BoxError> {
         frame(*self.id.get().ok_or_else(|| self.find_id())?, output);
         self.codec.write(value, output)
     }
 
     #[inline]
-    fn decode(&self, bytes: &[u8]) -> Result<T, CodecError> {
+    fn decode(&self, bytes: &[u8]) -> Result<T, BoxError> {
         let (id, payload) = unframe(bytes)?;
         self.readers.with(id, |reader| self.codec.read(reader, payload))
     }

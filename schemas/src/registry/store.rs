@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millstream_client::{
-    FetcherConfig, NewTopic, OffsetSpec, Producer, ProducerConfig, ProducerRecord,
+    FetcherOptions, NewTopic, OffsetSpec, Producer, ProducerOptions, ProducerRecord,
 };
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Log;
@@ -108,7 +108,7 @@ impl Store {
         }
         if view.next_offset < end {
             let mut records = Stretch::new(
-                &client.fetcher(FetcherConfig::default()),
+                &client.fetcher(FetcherOptions::default()),
                 &partition(),
                 view.next_offset..end,
             );
@@ -139,7 +139,7 @@ impl Store {
         let (_turn, began, mut delay) = (self.turn.lock().await, Instant::now(), FIRST_DELAY);
         loop {
             match self.take_turn(decide.clone()).await {
-                Err(error) if crate::fault::is_outage(&error) && began.elapsed() < PATIENCE => {
+                Err(error) if error.is_outage() && began.elapsed() < PATIENCE => {
                     sleep(delay.mul_f64(0.5 + fastrand::f64())).await;
                     delay = MAX_DELAY.min(delay * 2);
                 }
@@ -155,7 +155,7 @@ impl Store {
         let client = self.log.client();
         let topic = NewTopic::new(TOPIC).partitions(1).config("cleanup.policy", "compact");
         client.ensure_topic(topic.config("segment.bytes", SEGMENT_BYTES.to_string())).await?;
-        let config = ProducerConfig::default()
+        let config = ProducerOptions::default()
             .transactional_id(TOPIC)
             .transaction_timeout(TRANSACTION_TIMEOUT);
         let producer = client.producer(config).await.map_err(setback)?;

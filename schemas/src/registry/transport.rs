@@ -16,7 +16,7 @@ use serde_json::Value;
 use tower::ServiceExt;
 
 use super::SchemaRegistry;
-use crate::fault::{Fault, fault, is_outage};
+use crate::fault::{Fault, fault};
 
 const CONTENT_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -150,7 +150,7 @@ impl Transport {
             let current = remote.current.load(Relaxed);
             others -= 1;
             match remote.call(&remote.urls[current], method.clone(), path, body.clone()).await {
-                Err(error) if is_outage(&error) => {
+                Err(error) if error.is_outage() => {
                     remote.current.store((current + 1) % remote.urls.len(), Relaxed);
                     if others == 0 {
                         return Err(error);

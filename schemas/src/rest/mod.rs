@@ -79,7 +79,7 @@ impl From<Error> for Refused {
                     StatusCode::from_u16(fault.status()).expect("our codes begin with one");
                 Self((status, Json(fault)).into_response())
             }
-            None if crate::fault::is_outage(&error) => {
+            None if error.is_outage() => {
                 Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}")).into()
             }
             None => Refusal::from(error).into(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use millstream_client::{
-    Client, FetchedRecord, FetcherConfig, NewTopic, OffsetSpec, Producer, ProducerConfig,
+    Client, FetchedRecord, FetcherOptions, NewTopic, OffsetSpec, Producer, ProducerOptions,
     ProducerRecord,
 };
 use millstream_core::{Error, ErrorKind};
@@ -67,7 +67,7 @@ impl Board {
         let at = partition_of(&self.app);
         let end =
             topics::offsets(client, std::slice::from_ref(&at), OffsetSpec::Latest).await?[&at];
-        let fetcher = client.fetcher(FetcherConfig::default());
+        let fetcher = client.fetcher(FetcherOptions::default());
         let mut records = Stretch::new(&fetcher, &at, self.next_offset..end);
         while let Some(record) = records.next().await? {
             self.apply(&record);
@@ -150,7 +150,7 @@ impl Poster {
             .config("segment.bytes", SEGMENT_BYTES.to_string())
             .config("max.message.bytes", MAX_NOTICE_BYTES.to_string());
         client.ensure_topic(topic).await?;
-        let producer = client.producer(ProducerConfig::default()).await?;
+        let producer = client.producer(ProducerOptions::default()).await?;
         Ok(Self { producer, partition })
     }
 

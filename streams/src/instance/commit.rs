@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use millstream_client::{
-    CommittedOffset, Delivery, GroupHandle, GroupOffsets, MembershipGuard, Producer, ProducerConfig,
+    CommittedOffset, Delivery, GroupHandle, GroupOffsets, MembershipGuard, Producer,
+    ProducerOptions,
 };
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Timestamp;
@@ -51,7 +52,7 @@ struct Transaction {
 impl Committer {
     /// Starts the instance's producer, which aborts whatever its last one left open.
     pub(super) async fn start(shared: &Arc<Shared>, group: &GroupHandle) -> Result<Self, Error> {
-        let config = ProducerConfig::default()
+        let config = ProducerOptions::default()
             .transactional_id(format!("{}-{}", shared.settings.name, shared.instance))
             .transaction_timeout(shared.settings.session_timeout)
             .batch_bytes(shared.topics.min_batch_limit().unwrap_or(BATCH_BYTES).min(BATCH_BYTES));

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use millstream_client::{Client, FetchedRecord, FetcherConfig};
+use millstream_client::{Client, FetchedRecord, FetcherOptions};
 use millstream_control::board::{self, Board, Poster};
 use millstream_control::format::{Epoch, Failure, Manifest, Pause, RecordAt, Skip, Status};
 use millstream_control::group::SectionShape;
@@ -99,7 +99,7 @@ impl Shared {
 /// Follows the control topic until that is gone or makes no sense.
 pub(super) async fn tail(shared: &Shared) -> Error {
     let control = &shared.control;
-    let fetcher = shared.client().fetcher(FetcherConfig::default());
+    let fetcher = shared.client().fetcher(FetcherOptions::default());
     let from = control.board.lock().next_offset;
     let mut reader = fetcher.read(board::partition_of(&shared.settings.name), from);
     loop {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use millstream_client::{Client, FetcherConfig, OffsetSpec};
+use millstream_client::{Client, FetcherOptions, OffsetSpec};
 use millstream_core::Error;
 
 use super::topics::Topics;
@@ -80,7 +80,7 @@ async fn contents(client: &Client, topic: &Arc<str>) -> millstream_client::Resul
     let partitions: Vec<_> = client.describe_topic(topic).await?.topic_partitions().collect();
     let firsts = client.list_offsets(&partitions, OffsetSpec::Earliest).await?;
     let ends = client.list_offsets(&partitions, OffsetSpec::LatestStable).await?;
-    let fetcher = client.fetcher(FetcherConfig::default());
+    let fetcher = client.fetcher(FetcherOptions::default());
     for (partition, &first) in firsts.iter().filter(|&(at, first)| *first < ends[at]) {
         let mut reader = fetcher.read(partition.clone(), first);
         while reader.position() < ends[partition] {

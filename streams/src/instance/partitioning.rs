@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use millstream_client::{Client, FetcherConfig, partition_for_key};
+use millstream_client::{Client, FetcherOptions, partition_for_key};
 use millstream_core::Error;
 use millstream_log::topics::{self, Stretch};
 use millstream_protocol::{Offset, PartitionId};
@@ -71,7 +71,7 @@ struct Sample<'a> {
 
 async fn sample<'a>(client: &Client, topic: &'a Arc<str>) -> Result<Sample<'a>, Error> {
     let partitions = topics::partitions(client, topic).await?;
-    let fetcher = client.fetcher(FetcherConfig::default());
+    let fetcher = client.fetcher(FetcherOptions::default());
     let readable: BTreeMap<_, _> = topics::readable(client, &partitions).await?;
     let mut sample = Sample { topic, keys: HashMap::new(), misplaced: None };
     for (at, range) in readable.into_iter().take(SAMPLE_PARTITIONS) {

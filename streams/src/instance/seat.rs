@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use millstream_client::{Assignment, GroupConfig};
+use millstream_client::{Assignment, GroupOptions};
 use millstream_control::format::{Manifest, Task};
 use millstream_control::group::{
     AppAssignor, Application, Claim, Decision, Instance, Profile, SectionShape, Verdict,
@@ -83,10 +83,10 @@ impl Seat {
 }
 
 impl Shared {
-    pub(super) fn group_config(&self) -> GroupConfig {
+    pub(super) fn group_config(&self) -> GroupOptions {
         // Kafka expires a group's offsets in the topics that it does not subscribe to.
         let topics = self.plan.inputs().map(|input| input.topic.clone());
-        GroupConfig::new(self.settings.name.clone(), topics)
+        GroupOptions::new(self.settings.name.clone(), topics)
             .instance_id(self.instance.to_string())
             .session_timeout(self.settings.session_timeout)
             .assignor(AppAssignor::new(self.seat.application.clone()))

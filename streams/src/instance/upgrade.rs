@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use millstream_client::{Client, Fetcher, FetcherConfig, GroupOffsets, OffsetSpec};
+use millstream_client::{Client, Fetcher, FetcherOptions, GroupOffsets, OffsetSpec};
 use millstream_control::board::Board;
 use millstream_control::format::{Manifest, RecordAt};
 use millstream_core::{Error, ErrorKind, Origin};
@@ -35,7 +35,7 @@ pub(super) async fn check(
     let inspector = Inspector {
         client,
         app,
-        fetcher: client.fetcher(FetcherConfig::default()),
+        fetcher: client.fetcher(FetcherOptions::default()),
         committed: client.committed_offsets(app, None).await?,
         skips: skips_on(board)?,
     };

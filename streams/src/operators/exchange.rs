@@ -8,8 +8,9 @@ use std::sync::Arc;
 use millstream_client::partition_for_key;
 use millstream_core::host::{Build, Cx, Event, Guard, NO_TIME, Node, Stage, Stamp, Upstream};
 use millstream_core::{Error, ErrorKind, next_element, or_fail};
+use millstream_log::host::CodecError;
 use millstream_log::host::{Batcher, Decode, Encode, KeyFormat, Reader, TaskIo, Times, Writer};
-use millstream_log::{Codec, CodecError, Timestamp};
+use millstream_log::{Codec, Timestamp};
 use millstream_protocol::batch::RecordRef;
 use tokio::time::Instant;
 

@@ -170,4 +170,14 @@ pub trait KeyedOperators<K: Key, V: Send + 'static>: Chain<Item = Keyed<K, V>> {
     }
 }
 
-impl<K: Key, V: Send + 'static, C: Chain<Item = Keyed<K, V>>> KeyedOperators<K, V> for C {}
+impl<K: Key, V: Send + 'static, C: HasKeys<K, V>> KeyedOperators<K, V> for C {}
+
+/// The compiler gives advice for a trait that is missing, but not for an `Item` that differs.
+#[diagnostic::on_unimplemented(
+    message = "this operator needs keys, which `{Self}` lacks",
+    note = "call `key_by` first, or read the topic with `keyed`"
+)]
+pub trait HasKeys<K, V>: Chain<Item = Keyed<K, V>> {}
+
+#[diagnostic::do_not_recommend]
+impl<K, V, C: Chain<Item = Keyed<K, V>>> HasKeys<K, V> for C {}

@@ -75,4 +75,14 @@ pub trait TableOperators<K: Key, V: Send + 'static>: Chain<Item = Update<K, V>> 
     }
 }
 
-impl<K: Key, V: Send + 'static, C: Chain<Item = Update<K, V>>> TableOperators<K, V> for C {}
+impl<K: Key, V: Send + 'static, C: IsTable<K, V>> TableOperators<K, V> for C {}
+
+/// The compiler gives advice for a trait that is missing, but not for an `Item` that differs.
+#[diagnostic::on_unimplemented(
+    message = "this operator needs a table, which `{Self}` is not",
+    note = "aggregate first, or read the topic with `table`; a stream joins with `join_table` or `join_stream`"
+)]
+pub trait IsTable<K, V>: Chain<Item = Update<K, V>> {}
+
+#[diagnostic::do_not_recommend]
+impl<K, V, C: Chain<Item = Update<K, V>>> IsTable<K, V> for C {}

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use futures::future::try_join_all;
-use millstream_client::{Client, FetcherConfig, OffsetSpec};
+use millstream_client::{Client, FetcherOptions, OffsetSpec};
 use millstream_core::{Error, ErrorKind};
 use millstream_log::topics;
 use millstream_protocol::{Offset, TopicPartition};
@@ -35,7 +35,7 @@ impl GlobalTable {
         client: &Client,
         database: &Arc<Database>,
         topic: &str,
-        config: FetcherConfig,
+        config: FetcherOptions,
     ) -> Result<Self, Error> {
         let described = client.describe_topic(topic).await?;
         let partitions: Vec<_> = described.topic_partitions().collect();

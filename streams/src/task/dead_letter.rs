@@ -2,34 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use millstream_client::{Client, FetchedRecord, FetcherConfig};
+use millstream_client::{Client, FetchedRecord, FetcherOptions};
 use millstream_core::{Error, Origin};
-use millstream_log::Timestamp;
 use millstream_log::host::Layout;
 use millstream_log::topics::Stretch;
+use millstream_log::{DeadLetter, Timestamp};
 use millstream_protocol::batch::{BatchBuilder, HeaderRef};
 use millstream_protocol::{Offset, PartitionId, TopicPartition};
 
-/// How much of an error goes into a header.
-const MAX_CAUSE_CHARS: usize = 1000;
-
 const BATCH_BYTES: usize = 512 << 10;
 
-/// The headers that a dead letter gains. They have Kafka Connect's names, so that one tool reads
-/// every dead letter.
+/// The headers that a dead letter gains.
 pub(super) struct Reasons(Vec<(&'static str, String)>);
 
 impl Reasons {
     pub(super) fn of(error: &Error) -> Self {
-        let origin = error.origin().into_iter().flat_map(|origin| {
-            [
-                ("__connect.errors.topic", origin.topic().to_owned()),
-                ("__connect.errors.partition", origin.partition().to_string()),
-                ("__connect.errors.offset", origin.offset().to_string()),
-            ]
-        });
-        let message = format!("{:.MAX_CAUSE_CHARS$}", format!("{error:#}"));
-        Self(origin.chain([("__connect.errors.exception.message", message)]).collect())
+        let (origin, cause) = (error.origin(), format!("{error:#}"));
+        Self(DeadLetter::headers(origin.map(Origin::topic), origin, None, &cause))
     }
 
     pub(super) fn headers(&self) -> impl Iterator<Item = HeaderRef<'_>> + Clone {
@@ -53,7 +42,7 @@ pub(crate) async fn dead_letters(
         let offset = Offset(error.origin().map_or(0, Origin::offset));
         by_partition.entry(error.origin().map(at)).or_default().push((offset, error));
     }
-    let (fetcher, now) = (client.fetcher(FetcherConfig::default()), Timestamp::now().as_millis());
+    let (fetcher, now) = (client.fetcher(FetcherOptions::default()), Timestamp::now().as_millis());
     let mut batches = Vec::new();
     for (source, mut failures) in by_partition {
         failures.sort_by_key(|&(offset, _)| offset);

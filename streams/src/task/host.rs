@@ -234,6 +234,10 @@ impl TaskIo for TaskHost {
 }
 
 impl Supervisor for TaskHost {
+    fn keeps_dead_letters(&self) -> bool {
+        self.shared.settings.dead_letters.is_some()
+    }
+
     fn dead_letter(&self, before: Barrier, error: Error) {
         self.deposit(before, Piece::Failed(error));
     }

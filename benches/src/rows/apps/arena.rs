@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use millstream::client::{ProducerConfig, ProducerRecord};
+use millstream::client::{ProducerOptions, ProducerRecord};
 use millstream::prelude::*;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -110,7 +110,7 @@ pub(super) fn pace(
     start: Instant,
     interval: Duration,
 ) -> Result<()> {
-    let producer = runtime.block_on(log.client().producer(ProducerConfig::default()))?;
+    let producer = runtime.block_on(log.client().producer(ProducerOptions::default()))?;
     for ((key, value), number) in records.zip(0..) {
         std::thread::sleep((start + interval * number).saturating_duration_since(Instant::now()));
         let (key, value) = (key.to_be_bytes(), value.to_be_bytes());

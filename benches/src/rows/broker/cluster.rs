@@ -43,7 +43,7 @@ impl Cluster {
 
     pub(super) fn client(&self) -> Result<Client> {
         let address = bootstrap(&self.nodes);
-        Ok(self.runtime.block_on(Client::connect(&address, ClientConfig::default()))?)
+        Ok(self.runtime.block_on(Client::connect(&address, ClientOptions::default()))?)
     }
 
     /// The active controller's position in `nodes`.
@@ -67,7 +67,7 @@ impl Cluster {
 }
 
 async fn is_in_sync(address: &str) -> Result<bool> {
-    let client = Client::connect(address, ClientConfig::default()).await?;
+    let client = Client::connect(address, ClientOptions::default()).await?;
     let (brokers, topics) = (client.list_brokers().await?, client.list_topics().await?);
     let mut partitions = topics.iter().flat_map(|topic| &topic.partitions);
     let is_whole = |count| count == usize::from(NODES);

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{slice, thread};
 
-use millstream::client::{Client, ClientConfig};
+use millstream::client::{Client, ClientOptions};
 use serde::Deserialize;
 use tokio::runtime::Runtime;
 
@@ -105,7 +105,8 @@ impl<'a> Topic<'a> {
     /// A replica that has dropped out would have made the rest look faster.
     fn check_in_sync(&self) -> Result<()> {
         let topic = Runtime::new()?.block_on(async {
-            let client = Client::connect(&bootstrap(self.servers), ClientConfig::default()).await?;
+            let client =
+                Client::connect(&bootstrap(self.servers), ClientOptions::default()).await?;
             client.describe_topic(&self.name).await
         })?;
         match topic.partitions.iter().find(|it| it.in_sync_replicas.len() != self.servers.len()) {

@@ -80,7 +80,7 @@ impl Loaded {
     }
 
     async fn client(&self) -> Result<Client> {
-        Ok(Client::connect(&self.server.address(), ClientConfig::default()).await?)
+        Ok(Client::connect(&self.server.address(), ClientOptions::default()).await?)
     }
 
     /// Starts producers until the broker has `connections`, then times them all writing at once.
@@ -91,7 +91,7 @@ impl Loaded {
         let mut producers = Vec::new();
         while self.server.sockets()? < wanted {
             let start = |_| async {
-                let producer = self.client().await?.producer(ProducerConfig::default()).await?;
+                let producer = self.client().await?.producer(ProducerOptions::default()).await?;
                 write(&producer, &self.partitions[..1]).await.map(|()| producer)
             };
             producers.extend(try_join_all((0..connections.div_ceil(20)).map(start)).await?);
@@ -116,7 +116,7 @@ impl Loaded {
 
     /// Stops the broker just after a write to every partition, so that each has a tail to recover.
     async fn restart(&mut self, signal: Signal, is_cached: bool) -> Result<Sample> {
-        let producer = self.client().await?.producer(ProducerConfig::default()).await?;
+        let producer = self.client().await?.producer(ProducerOptions::default()).await?;
         write(&producer, &self.partitions).await?;
         self.records += self.partitions.len() as u64;
         drop(producer);

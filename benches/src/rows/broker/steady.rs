@@ -47,7 +47,7 @@ impl SteadyLoad {
         let name = format!("steady-{}", fastrand::u64(..));
         let topic = NewTopic::new(name).partitions(PARTITIONS).replicas(NODES);
         let topic = runtime.block_on(client.create_topic(topic))?;
-        let producer = Arc::new(runtime.block_on(client.producer(ProducerConfig::default()))?);
+        let producer = Arc::new(runtime.block_on(client.producer(ProducerOptions::default()))?);
         for partition in topic.topic_partitions() {
             runtime.block_on(write(&producer, &partition, 0))?;
         }
@@ -127,7 +127,7 @@ async fn write(producer: &Producer, partition: &TopicPartition, number: u64) -> 
 async fn read_back(client: &Client, written: &Written) -> Result<()> {
     let Written { partition, count, failed, .. } = written;
     let ends = client.list_offsets(std::slice::from_ref(partition), OffsetSpec::Latest).await?;
-    let mut reader = client.fetcher(FetcherConfig::default()).read(partition.clone(), Offset(0));
+    let mut reader = client.fetcher(FetcherOptions::default()).read(partition.clone(), Offset(0));
     let mut values = Vec::new();
     while reader.position() < ends[partition] {
         for record in reader.next().await?.records() {

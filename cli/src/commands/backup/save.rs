@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use millstream_client::{
-    Client, ConfigResource, ConfigSource, ErrorKind, FetchedRecord, Fetcher, FetcherConfig,
+    Client, ConfigResource, ConfigSource, ErrorKind, FetchedRecord, Fetcher, FetcherOptions,
     OffsetSpec, TopicMetadata,
 };
 use millstream_protocol::access::AclOperation;
@@ -44,7 +44,7 @@ pub(super) async fn run(client: &Client, target: &Path) -> Outcome {
     let partitions = Vec::from_iter(listed.iter().flat_map(|topic| topic.topic_partitions()));
     let ends = client.list_offsets(&partitions, OffsetSpec::LatestStable).await?;
 
-    let (fetcher, mut topics) = (client.fetcher(FetcherConfig::default()), Vec::new());
+    let (fetcher, mut topics) = (client.fetcher(FetcherOptions::default()), Vec::new());
     for (number, topic) in listed.iter().enumerate() {
         let configs = client
             .describe_configs(&ConfigResource::Topic(topic.name.to_string()))
@@ -175,7 +175,7 @@ impl<'a> Batches<'a> {
         let headers =
             record.headers.iter().map(|(name, value)| HeaderRef { name, value: value.as_deref() });
         self.open.push(
-            record.timestamp.unwrap_or(-1),
+            record.timestamp.map_or(-1, millstream_log::Timestamp::as_millis),
             record.key.as_deref(),
             record.value.as_deref(),
             headers,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use millstream_client::{Delivery, Producer, ProducerConfig};
+use millstream_client::{Delivery, Producer, ProducerOptions};
 use millstream_log::{Log, NewTopic, host};
 use millstream_protocol::TopicPartition;
 use millstream_protocol::batch::{BatchBuilder, Compression};
@@ -130,7 +130,7 @@ impl Load {
         log.ensure_topic(topic).await?;
         let client = host::client(log);
         let partitions = client.describe_topic(name).await?.topic_partitions().collect();
-        let config = ProducerConfig::default().compression(self.compression);
+        let config = ProducerOptions::default().compression(self.compression);
         Ok((client.producer(config.batch_bytes(self.batch_bytes as usize)).await?, partitions))
     }
 

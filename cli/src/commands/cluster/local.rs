@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use millstream_client::{Client, ClientConfig};
+use millstream_client::{Client, ClientOptions};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -194,7 +194,7 @@ impl Nodes {
 async fn until_ready(addresses: &str, count: usize) {
     for address in addresses.split(',') {
         let is_ready = async || {
-            let client = Client::connect(address, ClientConfig::default()).await.ok()?;
+            let client = Client::connect(address, ClientOptions::default()).await.ok()?;
             let cluster = client.describe_cluster().await.ok()?;
             let up = cluster.brokers.iter().filter(|broker| !broker.is_fenced).count();
             Some(cluster.controller.is_some() && up >= count)

@@ -38,9 +38,8 @@ enum Listed {
 
 impl Offsets {
     pub(super) async fn run(self, connectors: &Connectors) -> Outcome {
-        let set = |(name, json): (String, String)| StoredOffset::Source {
-            name,
-            position: Some(json).filter(|it| !it.is_empty()),
+        let set = |(name, json): (String, String)| {
+            StoredOffset::source(name, Some(json).filter(|it| !it.is_empty()))
         };
         let changes = match &self.to {
             Some(start) => connectors.offsets_at(&self.name, start, &self.topic).await?,
@@ -60,11 +59,11 @@ impl Offsets {
 
 fn show(offsets: Vec<StoredOffset>, format: Format) -> Outcome {
     let listed = Vec::from_iter(offsets.into_iter().map(|offset| match offset {
-        StoredOffset::Source { name, position } => Listed::Source {
+        StoredOffset::Source { name, position, .. } => Listed::Source {
             name,
             position: position.and_then(|it| RawValue::from_string(it).ok()),
         },
-        StoredOffset::Sink { topic, partition, offset } => {
+        StoredOffset::Sink { topic, partition, offset, .. } => {
             Listed::Sink { topic, partition, offset }
         }
     }));

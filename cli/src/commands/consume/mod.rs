@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use millstream_core::{ErrorKind, KillSwitch};
-use millstream_log::{Cursor, Log, ReadOptions, Start, Topic, Until};
+use millstream_log::{Cursor, Log, ReadOptions, Start, Topic, Until, topics};
 use millstream_schemas::AsJson;
 use rustix::fs::FileType;
 
@@ -27,6 +27,8 @@ use crate::signals::{Interrupt, output_closed, unless_interrupted};
 
 /// A reader that has stopped reading must not keep Ctrl-C from working.
 const MAX_STOPPING_TIME: Duration = Duration::from_secs(5);
+
+const TOPIC_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 const POSITIONS: &str = "\
 Positions:
@@ -64,6 +66,9 @@ pub(crate) struct Consume {
     /// Skip ahead to the oldest record kept if the next one has been deleted
     #[arg(long)]
     skip_deleted: bool,
+    /// If the topic does not exist yet, wait for it
+    #[arg(long)]
+    wait: bool,
     /// Print each whole record as a JSON object
     #[arg(long)]
     json: bool,
@@ -91,16 +96,16 @@ impl Consume {
         let codec = registry.as_ref().map(AsJson::new);
         let keys = JsonIfFramed(codec.clone().filter(|_| !self.raw_keys));
         let topic: Topic<Bytes, Bytes> = log.topic(&self.topic, JsonIfFramed(codec)).keys(keys);
-        let starting = topic.cursor(self.options(self.from.clone()));
+        let is_new = unless_interrupted(interrupt, self.wait_for_topic(log)).await?;
+        // All that a new topic holds came after the command began.
+        let from =
+            if is_new && self.from == Start::End { Start::Beginning } else { self.from.clone() };
+        let starting = topic.cursor(self.options(from.clone()));
         let start = unless_interrupted(interrupt, starting).await?;
         let progress = unless_interrupted(interrupt, self.progress(&topic, &start)).await?;
         // `end` and `-N` move, and the cursor to resume from must be where reading really began.
-        let moves = matches!(self.from, Start::End | Start::Last(_));
-        let from = if moves && self.group.is_none() {
-            Start::At(start.clone())
-        } else {
-            self.from.clone()
-        };
+        let moves = matches!(from, Start::End | Start::Last(_));
+        let from = if moves && self.group.is_none() { Start::At(start.clone()) } else { from };
         let options = self.until.iter().cloned().fold(self.options(from), ReadOptions::until);
 
         let (switch, printed) = (KillSwitch::new(), Arc::<Mutex<Printed>>::default());
@@ -142,6 +147,25 @@ impl Consume {
             )),
             _ => error.into(),
         })
+    }
+
+    /// Whether the topic was missing at first.
+    async fn wait_for_topic(&self, log: &Log) -> Outcome<bool> {
+        let is_missing =
+            async || topics::find(log.client(), &self.topic).await.map(|it| it.is_none());
+        if !is_missing().await? {
+            return Ok(false);
+        }
+        let name = printable(&self.topic);
+        if !self.wait {
+            let problem = format!("topic {name} does not exist; check its name, or add --wait");
+            return Err(Failure::Failed(problem));
+        }
+        note(format_args!("Waiting for topic {name}"));
+        while is_missing().await? {
+            tokio::time::sleep(TOPIC_POLL_INTERVAL).await;
+        }
+        Ok(true)
     }
 
     fn options(&self, start: Start) -> ReadOptions {

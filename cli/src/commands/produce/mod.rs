@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use millstream_client::{ErrorKind, Producer, ProducerConfig};
+use millstream_client::{ErrorKind, Producer, ProducerOptions};
 use millstream_log::{Log, host, serving};
 use millstream_protocol::TopicPartition;
 use millstream_protocol::batch::Compression;
@@ -184,7 +184,7 @@ impl Produce {
             max_record_bytes: layout.max_batch_bytes.min(MAX_RECORD_BYTES),
             may_wait: input.size.is_none(),
         };
-        let config = ProducerConfig::default().compression(self.compression);
+        let config = ProducerOptions::default().compression(self.compression);
         let producer = client.producer(config.batch_bytes(plan.batch_bytes())).await?;
         Ok((plan, producer))
     }

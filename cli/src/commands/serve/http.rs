@@ -7,7 +7,7 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
 use millstream_broker::{Admission, Broker, ConnectionInfo, ListenerSecurity};
-use millstream_client::{ClientConfig, Login, Security};
+use millstream_client::{ClientOptions, Login, Security};
 use millstream_http::probes::{self, Probed};
 use millstream_http::{Caller, Doorway, Gate, Http, Listener, Visitor};
 use millstream_log::Log;
@@ -67,7 +67,7 @@ pub(super) async fn routes(
         Admission::User(ANONYMOUS.into()),
     );
     let entrance = Entrance {
-        anyone: log_through(broker, anonymous, ClientConfig::default()),
+        anyone: log_through(broker, anonymous, ClientOptions::default()),
         broker: broker.clone(),
         listener: listener.into(),
         needs_password: port.needs_password,
@@ -77,7 +77,7 @@ pub(super) async fn routes(
     let probes = probes::routes(Arc::new(Node { broker: broker.clone(), tls }))
         .route("/syncz", get(async move || probes::answer(asked.check_in_sync())));
     let own =
-        log_through(broker, ConnectionInfo::new(listener, "this node"), ClientConfig::default());
+        log_through(broker, ConnectionInfo::new(listener, "this node"), ClientOptions::default());
     let routes = crate::console::routes(SchemaRegistry::in_log(&own)).merge(rest::routes(&own));
     Ok(Gate::new(&port.listener, entrance).await?.guard(routes.merge(probes)))
 }
@@ -91,7 +91,7 @@ struct Entrance {
 }
 
 impl Entrance {
-    fn log(&self, caller: &Caller, admission: Admission, config: ClientConfig) -> Log {
+    fn log(&self, caller: &Caller, admission: Admission, config: ClientOptions) -> Log {
         log_through(
             &self.broker,
             ConnectionInfo::remote(&*self.listener, caller.ip, admission),
@@ -104,14 +104,14 @@ impl Doorway for Entrance {
     fn for_password(&self, caller: &Caller) -> Log {
         // This sets only the mechanism, with which either kind of stored credential works.
         let security = Security::default().login(Login::plain("", ""));
-        self.log(caller, Admission::Login, ClientConfig::default().security(security))
+        self.log(caller, Admission::Login, ClientOptions::default().security(security))
     }
 
     fn for_certificate(&self, caller: &Caller) -> Option<Visitor> {
         let certificate = caller.certificate.clone().filter(|_| !self.needs_password)?;
         let user = if self.names_by_subject { certificate.subject } else { certificate.name };
         Some(Visitor {
-            log: self.log(caller, Admission::User(user.clone()), ClientConfig::default()),
+            log: self.log(caller, Admission::User(user.clone()), ClientOptions::default()),
             user: Some(user),
         })
     }

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use futures::future::OptionFuture;
 use millstream_broker::{Broker, BrokerConfig, ConnectionInfo};
-use millstream_client::ClientConfig;
+use millstream_client::ClientOptions;
 use millstream_log::serving::{Owner, log_through};
 use millstream_security::Secret;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -202,7 +202,7 @@ impl Serve {
 /// A password that has since been changed stays so.
 async fn add_admin(broker: &Broker, listener: &str, admin: Option<(&str, &Secret)>) -> Outcome {
     let log =
-        log_through(broker, ConnectionInfo::new(listener, "this node"), ClientConfig::default());
+        log_through(broker, ConnectionInfo::new(listener, "this node"), ClientOptions::default());
     let users = log.client().list_users().await?;
     match admin {
         Some((user, password)) if users.iter().all(|it| it.name != user) => {

@@ -104,12 +104,8 @@ impl Connector for FileSink {
 }
 
 impl SinkConnector for FileSink {
-    async fn open(&self, context: SinkContext) -> Result<impl SinkTask, Error> {
-        Ok(Task {
-            settings: Arc::new(self.clone()),
-            name: context.name().into(),
-            partitions: HashMap::new(),
-        })
+    async fn open(self: Arc<Self>, context: SinkContext) -> Result<impl SinkTask, Error> {
+        Ok(Task { settings: self, name: context.name().into(), partitions: HashMap::new() })
     }
 }
 

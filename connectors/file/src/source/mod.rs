@@ -7,6 +7,7 @@ mod scanner;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_stream::try_stream;
@@ -150,8 +151,8 @@ impl Connector for FileSource {
 }
 
 impl SourceConnector for FileSource {
-    fn source(&self, context: SourceContext) -> Source<SourceBatch> {
-        let settings = self.clone();
+    fn source(self: Arc<Self>, context: SourceContext) -> Result<Source<SourceBatch>, Error> {
+        let settings = Self::clone(&self);
         let batches = try_stream! {
             let depth = (READ_AHEAD_BYTES / settings.max_line.0.max(1)).clamp(1, READ_AHEAD_BATCHES);
             let mut scanner = Scanner::new(settings, &context)?;
@@ -169,7 +170,7 @@ impl SourceConnector for FileSource {
                 tokio::time::sleep(POLL_INTERVAL).await;
             }
         };
-        Source::try_from_stream::<Error>(batches)
+        Ok(Source::try_from_stream::<Error>(batches))
     }
 }
 

@@ -107,11 +107,11 @@ impl SourceConnector for MysqlCdc {
         "io.debezium.connector.mariadb.MariaDbConnector",
     ];
 
-    fn source(&self, context: SourceContext) -> Source<SourceBatch> {
-        let settings = self.clone();
-        millstream_connect_cdc::source(self.scope(), context, move |capture, context| {
+    fn source(self: Arc<Self>, context: SourceContext) -> Result<Source<SourceBatch>, Error> {
+        let settings = Self::clone(&self);
+        Ok(millstream_connect_cdc::source(self.scope(), context, move |capture, context| {
             Server::connect(settings.clone(), capture, context.reporter().clone())
-        })
+        }))
     }
 
     fn translate(foreign: Values) -> Outcome<Values> {

@@ -108,7 +108,7 @@ impl Connector for ObjectStoreSink {
 }
 
 impl SinkConnector for ObjectStoreSink {
-    async fn open(&self, context: SinkContext) -> Result<impl SinkTask, Error> {
+    async fn open(self: Arc<Self>, context: SinkContext) -> Result<impl SinkTask, Error> {
         if let Some(folder) = store::folder_of(&self.url) {
             tokio::fs::create_dir_all(folder)
                 .await
@@ -116,7 +116,7 @@ impl SinkConnector for ObjectStoreSink {
         }
         Ok(Task {
             store: store::open(&self.url, &self.s3)?,
-            settings: Arc::new(self.clone()),
+            settings: self,
             name: context.name().into(),
             journals: HashMap::new(),
         })

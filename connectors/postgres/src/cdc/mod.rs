@@ -18,7 +18,7 @@ use millstream_connect::{
 };
 use millstream_connect_cdc::debezium::{Translation, Values};
 use millstream_connect_cdc::{Outcome, capture_settings};
-use millstream_core::Source;
+use millstream_core::{Error, Source};
 
 use self::server::Server;
 use crate::connection::parse_url;
@@ -100,12 +100,12 @@ impl SourceConnector for PostgresCdc {
     const WRITES_TABLES: bool = true;
     const FOREIGN_CLASSES: &[&str] = &["io.debezium.connector.postgresql.PostgresConnector"];
 
-    fn source(&self, context: SourceContext) -> Source<SourceBatch> {
-        let settings = self.clone();
-        millstream_connect_cdc::source(self.capture(), context, move |capture, context| {
+    fn source(self: Arc<Self>, context: SourceContext) -> Result<Source<SourceBatch>, Error> {
+        let settings = Self::clone(&self);
+        Ok(millstream_connect_cdc::source(self.capture(), context, move |capture, context| {
             let (reporter, is_temporary) = (context.reporter().clone(), context.logs().is_none());
             Server::connect(settings.clone(), capture, reporter, is_temporary)
-        })
+        }))
     }
 
     async fn release(&self) -> Outcome<Vec<String>> {

@@ -31,9 +31,15 @@ pub struct Message {
 
 impl Message {
     /// A value for `topic`, with no key.
-    pub fn new(topic: impl Into<Arc<str>>, value: impl Into<Bytes>) -> Self {
+    pub fn new(topic: impl AsRef<str>, value: impl Into<Bytes>) -> Self {
+        Self::for_shared(topic.as_ref().into(), value)
+    }
+
+    /// Spares a copy of the name.
+    #[doc(hidden)]
+    pub fn for_shared(topic: Arc<str>, value: impl Into<Bytes>) -> Self {
         let (partition, key, headers, timestamp, origin) = Default::default();
-        let (topic, value) = (topic.into(), Some(value.into()));
+        let value = Some(value.into());
         Self { topic, partition, key, value, headers, timestamp, origin }
     }
 
@@ -57,7 +63,7 @@ impl Message {
             key: record.key,
             value: record.value,
             headers: record.headers,
-            timestamp: record.timestamp.map(Timestamp::from_millis),
+            timestamp: record.timestamp,
             origin: Some(Origin::new(at.topic.clone(), at.partition.0, record.offset.0)),
         }
     }

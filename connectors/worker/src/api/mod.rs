@@ -31,8 +31,9 @@ use crate::config::{BadSetting, Values, secrets};
 /// Text is accepted for numbers, flags and comma-separated lists, and a key that the type lacks is
 /// an error. `flatten` and untagged enums are not supported.
 ///
-/// An error of the kind `Unavailable` or `TimedOut` is an outage. The task then restarts from its
-/// last commit for as long as it takes, and nothing becomes a dead letter.
+/// An error of the kind `Unavailable` or `TimedOut` is an outage, and so is one caused by a
+/// connection that was refused, lost or timed out. The task then restarts from its last commit for
+/// as long as it takes, and nothing becomes a dead letter.
 pub trait Connector: DeserializeOwned + Send + Sync + 'static {
     /// Its `type` in a connector file.
     const TYPE: &str;

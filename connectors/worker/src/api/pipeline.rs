@@ -58,7 +58,9 @@ fn read(
         logs: None,
         reporter: Reporter::of(config),
     };
-    let batches = Source::lazy_source(move || connector.source(context.clone()));
+    let batches = Source::lazy_source(move || {
+        connector.clone().source(context.clone()).unwrap_or_else(Source::failed)
+    });
     let messages = batches.try_map(move |mut batch| {
         if let Some((_, cause)) = batch.rejected.pop() {
             return Err(cause.into());

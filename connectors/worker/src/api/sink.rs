@@ -12,7 +12,7 @@ use super::{Claim, Connector, Mark, Message, Reporter};
 pub trait SinkConnector: Connector {
     /// Starts a task. An ordinary `Sink<Message>` is one, and is at least once.
     fn open(
-        &self,
+        self: Arc<Self>,
         context: SinkContext,
     ) -> impl Future<Output = Result<impl SinkTask, Error>> + Send;
 

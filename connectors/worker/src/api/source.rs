@@ -31,7 +31,7 @@ pub trait SourceConnector: Connector {
 
     /// The batches of one task, from its last commit on. A task that completes stays done until it
     /// is restarted.
-    fn source(&self, context: SourceContext) -> Source<SourceBatch>;
+    fn source(self: Arc<Self>, context: SourceContext) -> Result<Source<SourceBatch>, Error>;
 
     /// The log that takes its records and positions, if that is not the worker's.
     #[doc(hidden)]
@@ -143,7 +143,7 @@ impl Values {
     }
 
     fn message(&self, part: &Range<usize>) -> Message {
-        Message::new(self.topic.clone(), self.buffer.slice(part.clone()))
+        Message::for_shared(self.topic.clone(), self.buffer.slice(part.clone()))
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use millstream_client::{
-    Client, FetcherConfig, NewTopic, OffsetSpec, Producer, ProducerConfig, ProducerRecord,
+    Client, FetcherOptions, NewTopic, OffsetSpec, Producer, ProducerOptions, ProducerRecord,
 };
 use millstream_core::{Error, ErrorKind};
 use millstream_log::{topics, versioned};
@@ -131,7 +131,7 @@ impl Board {
         let record = ProducerRecord::to(TOPIC).partition(PartitionId(0)).key(key);
         let record = value.map_or(record, |value| record.value(value));
         let producer =
-            self.producer.get_or_try_init(|| self.client.producer(ProducerConfig::default()));
+            self.producer.get_or_try_init(|| self.client.producer(ProducerOptions::default()));
         let producer = producer.await?;
         let written = async { producer.send(record).await?.await }.await;
         self.reach(written.inspect_err(|_| producer.resume()).map_err(Error::from)? + 1).await
@@ -139,7 +139,7 @@ impl Board {
 }
 
 async fn follow(client: Client, view: watch::Sender<View>) {
-    let fetcher = client.fetcher(FetcherConfig::default());
+    let fetcher = client.fetcher(FetcherOptions::default());
     let mut reader = fetcher.read(partition(), Offset(0));
     loop {
         match reader.next().await {

@@ -18,6 +18,7 @@ use crate::{Kind, invalid};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StoredOffset {
     /// One of a source's positions.
+    #[non_exhaustive]
     Source {
         /// Its name.
         name: String,
@@ -25,6 +26,7 @@ pub enum StoredOffset {
         position: Option<String>,
     },
     /// A sink's place in one partition.
+    #[non_exhaustive]
     Sink {
         /// The topic.
         topic: String,
@@ -33,6 +35,18 @@ pub enum StoredOffset {
         /// The next offset to read. In a change, `None` is the beginning.
         offset: Option<u64>,
     },
+}
+
+impl StoredOffset {
+    /// A change that sets a source's position to this JSON, or deletes it.
+    pub fn source(name: impl Into<String>, position: Option<String>) -> Self {
+        Self::Source { name: name.into(), position }
+    }
+
+    /// A change that moves a sink to this offset, or to the beginning.
+    pub fn sink(topic: impl Into<String>, partition: u32, offset: Option<u64>) -> Self {
+        Self::Sink { topic: topic.into(), partition, offset }
+    }
 }
 
 impl Connectors {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use millstream_client::{Client, FetcherConfig, NewTopic, OffsetSpec};
+use millstream_client::{Client, FetcherOptions, NewTopic, OffsetSpec};
 use millstream_core::Error;
 use millstream_log::topics::{self, Stretch};
 use millstream_protocol::Offset;
@@ -35,7 +35,7 @@ pub(crate) async fn read(
     let mut latest = BTreeMap::new();
     for (at, end) in topics::offsets(client, &partitions, OffsetSpec::Latest).await? {
         let mut records =
-            Stretch::new(&client.fetcher(FetcherConfig::default()), &at, Offset(0)..end);
+            Stretch::new(&client.fetcher(FetcherOptions::default()), &at, Offset(0)..end);
         while let Some(record) = records.next().await? {
             let name = String::from_utf8_lossy(&record.key.unwrap_or_default()).into_owned();
             match record.value {

@@ -2,10 +2,9 @@
 
 use millstream_core::{Error, ErrorKind};
 use millstream_log::versioned::unknown_version;
+use millstream_protocol::offset_metadata::SINK_PREFIX;
 use uuid::Uuid;
 
-/// Millstream's broker never expires an offset whose metadata starts with `millstream/`.
-const PREFIX: &str = "millstream/connect/";
 const VERSION: &str = "1";
 
 pub(crate) fn group_of(connector: &str) -> String {
@@ -14,12 +13,12 @@ pub(crate) fn group_of(connector: &str) -> String {
 
 /// `written` is the offset of the last mark that the target was given in this pass.
 pub(crate) fn metadata_of(pass: Uuid, written: u64) -> String {
-    format!("{PREFIX}{VERSION} {} {written}", pass.simple())
+    format!("{SINK_PREFIX}{VERSION} {} {written}", pass.simple())
 }
 
 /// `None` for an offset that another tool has set.
 pub(crate) fn read_metadata(metadata: &str) -> Result<Option<(Uuid, u64)>, Error> {
-    let Some(rest) = metadata.strip_prefix(PREFIX) else { return Ok(None) };
+    let Some(rest) = metadata.strip_prefix(SINK_PREFIX) else { return Ok(None) };
     let read = match Vec::from_iter(rest.split(' '))[..] {
         [VERSION, pass, written] => pass.parse().ok().zip(written.parse().ok()),
         [version, ..] if version != VERSION => {

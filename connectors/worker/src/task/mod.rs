@@ -11,9 +11,8 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use dead_letter::DeadLetter;
 use futures::FutureExt;
-use millstream_client::{Client, Producer, ProducerConfig};
+use millstream_client::{Client, Producer, ProducerOptions};
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Log;
 use tokio::time::{Instant, sleep};
@@ -55,11 +54,6 @@ pub(crate) struct Charter {
     pub(crate) task_counts: Vec<u32>,
 }
 
-/// Whether starting again is all that it takes.
-fn is_outage(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::TimedOut | ErrorKind::Fenced)
-}
-
 impl Task {
     pub(crate) const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -73,7 +67,7 @@ impl Task {
         loop {
             let began = Instant::now();
             let Err(error) = self.run_once(&mut ends).await else { return Ok(()) };
-            let (is_outage, error) = (is_outage(&error), self.connector.explain(&error));
+            let (is_outage, error) = (error.is_outage(), self.connector.explain(&error));
             self.reporter.0.lock().failure = Some((error.to_string(), is_outage));
             if gives_up && !is_outage {
                 return Err(error);
@@ -94,8 +88,8 @@ impl Task {
     pub(crate) async fn run_once(&self, ends: &mut Option<sink::Ends>) -> Result<(), Error> {
         let running = async {
             match &self.connector.role {
-                Role::Source(connector) => source::run(self, &**connector).await,
-                Role::Sink(connector) => sink::run(self, &**connector, ends).await,
+                Role::Source(connector) => source::run(self, connector).await,
+                Role::Sink(connector) => sink::run(self, connector, ends).await,
             }
         };
         let panicked = |_| Err(Error::new(ErrorKind::Panicked, "the connector panicked"));
@@ -130,7 +124,7 @@ pub(crate) async fn producer(
     task: u32,
     tasks: u32,
 ) -> Result<Producer, Error> {
-    let config = ProducerConfig::default()
+    let config = ProducerOptions::default()
         .transactional_id(format!("connect-{name}-{task}-of-{tasks}"))
         .transaction_timeout(TRANSACTION_TIMEOUT)
         .buffer_bytes(PRODUCER_BUFFER_BYTES);

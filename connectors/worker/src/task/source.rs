@@ -1,6 +1,7 @@
 //! Writes a source's batches to the log, each in one transaction with its positions.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::OptionFuture;
@@ -29,7 +30,7 @@ struct Uncommitted {
     dead_letters: u64,
 }
 
-pub(super) async fn run(task: &Task, connector: &dyn AnySource) -> Result<(), Error> {
+pub(super) async fn run(task: &Task, connector: &Arc<dyn AnySource>) -> Result<(), Error> {
     let destination = match connector.destination() {
         Some(other) => other.open(true).await?,
         None => task.log.clone(),
@@ -49,7 +50,7 @@ pub(super) async fn run(task: &Task, connector: &dyn AnySource) -> Result<(), Er
     task.reporter.0.lock().failure.take_if(|(_, is_outage)| *is_outage);
 
     let (sender, batches) = mpsc::channel(READ_AHEAD_BATCHES);
-    let reading = connector.source(context).run_with(Sink::from_sender(sender));
+    let reading = connector.clone().source(context)?.run_with(Sink::from_sender(sender));
     let mut writer = Writer { task, output, encoder, open: Uncommitted::default() };
     match writer.write_all(batches).await {
         Ok(()) if task.stop.is_cancelled() => Ok(()),

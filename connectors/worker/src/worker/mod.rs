@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 
 use futures::future::BoxFuture;
-use millstream_client::{GroupConfig, GroupEvent, GroupMember};
+use millstream_client::{GroupEvent, GroupMember, GroupOptions};
 use millstream_core::{Error, ErrorKind};
 use millstream_http::{Gate, Http, MetricsServer};
 use millstream_log::Log;
@@ -214,7 +214,7 @@ impl Worker {
                 let assignor =
                     TaskAssignor { board, group: group.into(), classes: classes.collect() };
                 let config =
-                    GroupConfig::new(group, [BOARD_TOPIC]).assignor(assignor).take_any_topic();
+                    GroupOptions::new(group, [BOARD_TOPIC]).assignor(assignor).take_any_topic();
                 let mut member = self.log.client().join_group(config);
                 match self.take_part(group, &mut member, &mut crew, &mut shutdown).await {
                     Ok(()) => {

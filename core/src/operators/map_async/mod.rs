@@ -28,6 +28,9 @@ operators!(
     /// The calls run on the stream's own task, and keep running while downstream is busy. A result
     /// that waits behind a slower one still takes up its slot.
     ///
+    /// Each call is made on a clone of `f`, here and in every operator that takes an async closure.
+    /// So it can own a client. Put what is large, or changes from call to call, in an `Arc`.
+    ///
     /// - **Emits** when the oldest call has finished.
     /// - **Backpressures** while all slots are taken.
     /// - **Completes** after upstream does and every result is emitted.
@@ -47,9 +50,13 @@ operators!(
     pub fn map_async<U: Send + 'static, Fut: Future<Output = U> + Send + 'static>(
         self,
         parallelism: usize,
-        f: impl Fn(T) -> Fut + Send + Sync + 'static,
+        f: impl FnOnce(T) -> Fut + Clone + Send + Sync + 'static,
     ) -> Out![U] {
-        self.then(ordered("map_async", parallelism, shared(move |element| f(element).map(Ok))))
+        self.then(ordered(
+            "map_async",
+            parallelism,
+            shared(move |element| f.clone()(element).map(Ok)),
+        ))
     }
 
     /// Like [`map_async`](Self::map_async), but an error fails the stream, at once and without
@@ -66,13 +73,13 @@ operators!(
     pub fn try_map_async<U, Fut>(
         self,
         parallelism: usize,
-        f: impl Fn(T) -> Fut + Send + Sync + 'static,
+        f: impl FnOnce(T) -> Fut + Clone + Send + Sync + 'static,
     ) -> Out![U]
     where
         U: Send + 'static,
         Fut: Future<Output = Result<U, BoxError>> + Send + 'static,
     {
-        self.then(ordered("try_map_async", parallelism, shared(f)))
+        self.then(ordered("try_map_async", parallelism, shared(cloning(f))))
     }
 
     /// Calls `f` on up to `parallelism` elements at once, and emits each result when it is ready.
@@ -93,9 +100,9 @@ operators!(
     pub fn map_async_unordered<U: Send + 'static, Fut: Future<Output = U> + Send + 'static>(
         self,
         parallelism: usize,
-        f: impl Fn(T) -> Fut + Send + Sync + 'static,
+        f: impl FnOnce(T) -> Fut + Clone + Send + Sync + 'static,
     ) -> Out![U] {
-        self.then(unordered("map_async_unordered", parallelism, move |element| f(element).map(Ok)))
+        self.then(unordered("map_async_unordered", parallelism, move |it| f.clone()(it).map(Ok)))
     }
 
     /// Like [`map_async_unordered`](Self::map_async_unordered), but an error fails the stream.
@@ -109,13 +116,13 @@ operators!(
     pub fn try_map_async_unordered<U, Fut>(
         self,
         parallelism: usize,
-        f: impl Fn(T) -> Fut + Send + Sync + 'static,
+        f: impl FnOnce(T) -> Fut + Clone + Send + Sync + 'static,
     ) -> Out![U]
     where
         U: Send + 'static,
         Fut: Future<Output = Result<U, BoxError>> + Send + 'static,
     {
-        self.then(unordered("try_map_async_unordered", parallelism, f))
+        self.then(unordered("try_map_async_unordered", parallelism, cloning(f)))
     }
 
     /// Like [`map_async`](Self::map_async), but the calls for one `key` run one at a time, in
@@ -131,14 +138,14 @@ operators!(
         self,
         parallelism: usize,
         key: impl Fn(&T) -> K + Send + Sync + 'static,
-        f: impl Fn(T) -> Fut + Send + Sync + 'static,
+        f: impl FnOnce(T) -> Fut + Clone + Send + Sync + 'static,
     ) -> Out![U]
     where
         K: Hash + Eq + Clone + Send + 'static,
         U: Send + 'static,
         Fut: Future<Output = U> + Send + 'static,
     {
-        let f = move |element| f(element).map(Ok);
+        let f = move |element| f.clone()(element).map(Ok);
         self.then(per_key::node("map_async_partitioned", parallelism, key, f))
     }
 
@@ -154,14 +161,14 @@ operators!(
         self,
         parallelism: usize,
         key: impl Fn(&T) -> K + Send + Sync + 'static,
-        f: impl Fn(T) -> Fut + Send + Sync + 'static,
+        f: impl FnOnce(T) -> Fut + Clone + Send + Sync + 'static,
     ) -> Out![U]
     where
         K: Hash + Eq + Clone + Send + 'static,
         U: Send + 'static,
         Fut: Future<Output = Result<U, BoxError>> + Send + 'static,
     {
-        self.then(per_key::node("try_map_async_partitioned", parallelism, key, f))
+        self.then(per_key::node("try_map_async_partitioned", parallelism, key, cloning(f)))
     }
 
     /// Like [`try_map_async`](Self::try_map_async), but a call that returns an error is made
@@ -182,21 +189,22 @@ operators!(
         self,
         parallelism: usize,
         backoff: Backoff,
-        f: impl Fn(T) -> Fut + Send + Sync + 'static,
+        f: impl FnOnce(T) -> Fut + Clone + Send + Sync + 'static,
     ) -> Out![U]
     where
         T: Clone,
         U: Send + 'static,
         Fut: Future<Output = Result<U, BoxError>> + Send + 'static,
     {
-        let f = Arc::new(f);
+        let f = Arc::new(cloning(f));
         let retrying = shared(move |element: T| retry(backoff, f.clone(), element));
         self.then(backoff.check(ordered("retry_with_backoff", parallelism, retrying)))
     }
 
     /// Like [`try_map_async`](Self::try_map_async), for a service that can be down. A call that
     /// fails or takes longer than `timeout` is made again, for as long as it takes, after delays
-    /// that grow from 0.1 to 10 s. Only a [`Rejected`] or a panic counts against the element.
+    /// that grow from 0.1 to 10 s. Only a [`Rejected`] or a panic counts against the element. In an
+    /// app that has a topic for dead letters, a rejected element's record goes there.
     ///
     /// - **Backpressures** while the service is down. An app's task then pauses, holds no
     ///   transaction open, and shows why in `millstream app describe`.
@@ -204,10 +212,10 @@ operators!(
     ///
     /// ```
     /// # use {millstream_core::*, std::time::Duration, std::sync::atomic::*};
-    /// static CALLS: AtomicU32 = AtomicU32::new(0);
-    /// let prices = Source::from_iter(["tea", ""]).call(1, Duration::from_secs(5), |item| async move {
+    /// let calls = std::sync::Arc::new(AtomicU32::new(0));
+    /// let prices = Source::from_iter(["tea", ""]).call(1, Duration::from_secs(5), async move |item| {
     ///     match item {
-    ///         _ if CALLS.fetch_add(1, Ordering::Relaxed) < 20 => Err("connection refused".into()),
+    ///         _ if calls.fetch_add(1, Ordering::Relaxed) < 20 => Err("connection refused".into()),
     ///         "" => Err(Rejected::new("no such item").into()),
     ///         _ => Ok(3),
     ///     }
@@ -218,17 +226,17 @@ operators!(
         self,
         parallelism: usize,
         timeout: Duration,
-        f: impl Fn(T) -> Fut + Send + Sync + 'static,
+        f: impl FnOnce(T) -> Fut + Clone + Send + Sync + 'static,
     ) -> Out![U]
     where
         T: Clone,
         U: Send + 'static,
         Fut: Future<Output = Result<U, BoxError>> + Send + 'static,
     {
-        let f = Arc::new(f);
+        let f = Arc::new(cloning(f));
         let node =
             ordered::<T, _>("call", parallelism, move || Persistent { f: f.clone(), timeout });
-        self.then(node.require(!timeout.is_zero(), "the timeout must be more than zero"))
+        self.then(node.rejects().require(!timeout.is_zero(), "the timeout must be more than zero"))
     }
 
     /// Sends each element to a `tower` service, and emits the responses in input order. Each run
@@ -282,6 +290,11 @@ where
     Fut: Future<Output = Result<U, BoxError>> + Send + 'static,
 {
     MapAsync::<T, _, AsFinished<U>>::node(operator, parallelism, shared(f))
+}
+
+/// Makes each call on a clone, so that its future can keep what the closure holds.
+fn cloning<T, Fut>(f: impl FnOnce(T) -> Fut + Clone) -> impl Fn(T) -> Fut {
+    move |element| f.clone()(element)
 }
 
 /// Lets every run call the same closure.

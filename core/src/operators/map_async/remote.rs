@@ -16,7 +16,8 @@ const FIRST_DELAY: Duration = Duration::from_millis(100);
 const MAX_DELAY: Duration = Duration::from_secs(10);
 
 /// The error of a `call` that will never succeed for this element, as opposed to one whose
-/// service is down. It is not tried again, and is subject to supervision.
+/// service is down. It is not tried again. It makes a dead letter in an app that keeps those, and
+/// is otherwise subject to supervision.
 #[derive(Debug)]
 pub struct Rejected(BoxError);
 

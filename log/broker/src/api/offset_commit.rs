@@ -2,12 +2,10 @@
 
 use millstream_protocol::ErrorCode;
 use millstream_protocol::messages::*;
+use millstream_protocol::offset_metadata::OWN_PREFIX;
 
 use super::{Caller, On, Op, wire};
 use crate::group::{Claim, CommittedOffset, Committer, OffsetMap};
-
-/// Marks the offsets of a stream app. Its state matches them, so they must outlast any pause.
-const APP_METADATA_PREFIX: &str = "millstream/";
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
@@ -51,8 +49,7 @@ pub(super) fn screen(
         let offset = CommittedOffset {
             offset: asked.committed_offset,
             leader_epoch: wire::leader_epoch(asked.committed_leader_epoch),
-            expires: caller.connection.session.is_none()
-                && !metadata.starts_with(APP_METADATA_PREFIX),
+            expires: caller.connection.session.is_none() && !metadata.starts_with(OWN_PREFIX),
             metadata,
             committed_ms,
         };

@@ -10,6 +10,7 @@ use millstream_protocol::messages::{
 };
 use millstream_protocol::{ErrorCode, NodeId, Offset, TopicPartition};
 
+use crate::Timestamp;
 use crate::cluster::{Target, address};
 use crate::error::check;
 use crate::{BrokerDescription, Client, Error, Result, wire};
@@ -52,8 +53,8 @@ pub struct QuorumMember {
     pub id: NodeId,
     /// How much of the metadata log it has, if the leader has heard from it.
     pub end_offset: Option<Offset>,
-    /// When it last had all of the log, in milliseconds since 1970.
-    pub caught_up_time: Option<i64>,
+    /// When it last had all of the log.
+    pub caught_up_time: Option<Timestamp>,
 }
 
 fn members(states: &[QuorumReplicaState]) -> Vec<QuorumMember> {
@@ -61,7 +62,7 @@ fn members(states: &[QuorumReplicaState]) -> Vec<QuorumMember> {
         Some(QuorumMember {
             id: wire::node(state.replica_id)?,
             end_offset: wire::offset(state.log_end_offset),
-            caught_up_time: Some(state.last_caught_up_timestamp).filter(|time| *time >= 0),
+            caught_up_time: Timestamp::if_known(state.last_caught_up_timestamp),
         })
     };
     let mut members: Vec<_> = states.iter().filter_map(member).collect();
@@ -137,7 +138,7 @@ impl Client {
         let known = nodes.into_iter().find(|known| known.node_id == voter_id);
         let request = AddRaftVoterRequest {
             cluster_id: None,
-            timeout_ms: wire::millis(self.config().request_timeout),
+            timeout_ms: wire::millis(self.options().request_timeout),
             voter_id,
             voter_directory_id: state.map(|state| state.replica_directory_id).unwrap_or_default(),
             listeners: known.map(|known| known.listeners).unwrap_or_default(),

@@ -8,6 +8,7 @@ use millstream_protocol::messages::{
 };
 use millstream_protocol::{IsolationLevel, Offset, TopicPartition};
 
+use crate::Timestamp;
 use crate::{Client, Error, Result, wire};
 
 const LATEST: i64 = -1;
@@ -23,8 +24,8 @@ pub enum OffsetSpec {
     Latest,
     /// The last stable offset: the end for a `read_committed` reader.
     LatestStable,
-    /// The first record at or after this time, in milliseconds since 1970, or else the end.
-    Time(i64),
+    /// The first record at or after this time, or else the end.
+    Time(Timestamp),
 }
 
 impl Client {
@@ -42,7 +43,7 @@ impl Client {
         // For a time, the end is taken first: a match appended in between is then not passed over.
         let mut offsets = self.find_offsets(partitions, timestamp, isolation).await?;
         if let OffsetSpec::Time(time) = spec {
-            let matches = self.find_offsets(partitions, time.max(0), isolation).await?;
+            let matches = self.find_offsets(partitions, time.as_millis().max(0), isolation).await?;
             offsets.extend(matches.into_iter().filter(|(_, offset)| offset.is_some()));
         }
         let known = |(partition, offset): (TopicPartition, Option<Offset>)| match offset {
@@ -70,7 +71,7 @@ impl Client {
                 },
                 |name, partitions| ListOffsetsTopic { name, partitions },
             ),
-            timeout_ms: wire::millis(self.config().request_timeout),
+            timeout_ms: wire::millis(self.options().request_timeout),
         };
         let read = |response: ListOffsetsResponse| {
             wire::by_partition(response.topics, |t| (t.name, t.partitions), |p| p.partition_index)
@@ -96,7 +97,7 @@ impl Client {
                 },
                 |name, partitions| DeleteRecordsTopic { name, partitions },
             ),
-            timeout_ms: wire::millis(self.config().request_timeout),
+            timeout_ms: wire::millis(self.options().request_timeout),
         };
         let read = |response: DeleteRecordsResponse| {
             wire::by_partition(response.topics, |t| (t.name, t.partitions), |p| p.partition_index)

@@ -77,7 +77,7 @@ impl Client {
             let request = ElectLeadersRequest {
                 election_type: i8::from(election == Election::Unclean),
                 topic_partitions: Some(wire::indexes_by_topic(share, topic)),
-                timeout_ms: wire::millis(self.config().request_timeout),
+                timeout_ms: wire::millis(self.options().request_timeout),
             };
             let elected = self.request(&Target::Controller, request, |response| {
                 check(response.error_code, None, "cannot elect leaders")?;
@@ -124,7 +124,7 @@ impl Client {
         let mut all = BTreeMap::new();
         for share in changes.chunks(MAX_PARTITIONS_PER_REQUEST) {
             let request = AlterPartitionReassignmentsRequest {
-                timeout_ms: wire::millis(self.config().request_timeout),
+                timeout_ms: wire::millis(self.options().request_timeout),
                 allow_replication_factor_change: true,
                 topics: wire::by_topic(
                     share.iter().copied(),
@@ -152,7 +152,7 @@ impl Client {
 
     /// The partitions that are moving.
     pub async fn list_reassignments(&self) -> Result<BTreeMap<TopicPartition, Reassignment>> {
-        let timeout_ms = wire::millis(self.config().request_timeout);
+        let timeout_ms = wire::millis(self.options().request_timeout);
         let request = ListPartitionReassignmentsRequest { timeout_ms, topics: None };
         self.request(&Target::Controller, request, |response| {
             let subject = "cannot list the moves";

@@ -94,7 +94,7 @@ impl Client {
 
     async fn request_topic(&self, NewTopic(topic): NewTopic, validate_only: bool) -> Result<()> {
         let subject = format!("cannot create topic {}", topic.name);
-        let timeout_ms = wire::millis(self.config().request_timeout);
+        let timeout_ms = wire::millis(self.options().request_timeout);
         let request = CreateTopicsRequest { topics: vec![topic], timeout_ms, validate_only };
         self.request(&Target::Controller, request, |response| {
             let topic = response.topics.first().ok_or_else(|| Error::unanswered("the topic"))?;
@@ -141,7 +141,7 @@ impl Client {
         let count = wire::saturating(total, i32::MAX);
         let request = CreatePartitionsRequest {
             topics: vec![CreatePartitionsTopic { name: name.into(), count, assignments: None }],
-            timeout_ms: wire::millis(self.config().request_timeout),
+            timeout_ms: wire::millis(self.options().request_timeout),
             validate_only: false,
         };
         self.request(&Target::Controller, request, |response| {
@@ -159,7 +159,7 @@ impl Client {
         let doomed = self.describe_topic(name).await?;
         let request = DeleteTopicsRequest {
             topic_names: vec![name.into()],
-            timeout_ms: wire::millis(self.config().request_timeout),
+            timeout_ms: wire::millis(self.options().request_timeout),
             ..Default::default()
         };
         self.request(&Target::Controller, request, |response| {

@@ -9,6 +9,7 @@ use millstream_protocol::messages::{
 };
 use millstream_protocol::{Offset, ProducerEpoch, ProducerId, TopicPartition};
 
+use crate::Timestamp;
 use crate::cluster::Target;
 use crate::error::check;
 use crate::{Client, Error, Result, wire};
@@ -21,8 +22,8 @@ pub struct ProducerDescription {
     pub id: ProducerId,
     /// Its incarnation.
     pub epoch: ProducerEpoch,
-    /// The time of its last batch, in milliseconds since 1970.
-    pub last_timestamp: Option<i64>,
+    /// The time of its last batch.
+    pub last_timestamp: Option<Timestamp>,
     /// Where its open transaction begins, if it has one.
     pub open_transaction_start: Option<Offset>,
 }
@@ -32,7 +33,7 @@ impl ProducerDescription {
         Self {
             id: ProducerId(producer.producer_id as u64),
             epoch: ProducerEpoch(producer.producer_epoch as u16),
-            last_timestamp: Some(producer.last_timestamp).filter(|time| *time >= 0),
+            last_timestamp: Timestamp::if_known(producer.last_timestamp),
             open_transaction_start: wire::offset(producer.current_txn_start_offset),
         }
     }
@@ -60,8 +61,8 @@ pub struct TransactionDescription {
     pub producer_epoch: ProducerEpoch,
     /// Kafka's name for its state, such as `Ongoing` or `CompleteCommit`.
     pub state: String,
-    /// When it began, in milliseconds since 1970.
-    pub start_time: Option<i64>,
+    /// When it began.
+    pub start_time: Option<Timestamp>,
     /// How long after that the broker aborts it.
     pub timeout: Duration,
     /// The partitions it holds open.
@@ -132,7 +133,7 @@ impl Client {
                 producer_id: ProducerId(found.producer_id as u64),
                 producer_epoch: ProducerEpoch(found.producer_epoch as u16),
                 state: found.transaction_state,
-                start_time: Some(found.transaction_start_time_ms).filter(|time| *time >= 0),
+                start_time: Timestamp::if_known(found.transaction_start_time_ms),
                 timeout: Duration::from_millis(found.transaction_timeout_ms.max(0) as u64),
                 partitions: wire::listed_partitions(found.topics, |t| (t.topic, t.partitions))
                     .collect(),

@@ -153,7 +153,7 @@ fn expect<R: ApiRequest>(response: Option<Response>) -> Result<R::Response> {
 
 impl Peer {
     fn call(&self, request: Request, version: i16) -> Call {
-        Call { version, client_id: self.client.config().client_id.clone(), request }
+        Call { version, client_id: self.client.options().client_id.clone(), request }
     }
 
     async fn handshake(&self) -> Result<(Connection, Vec<ApiVersion>)> {
@@ -168,7 +168,7 @@ impl Peer {
             let response = self.exchange(&mut connection, request.clone(), version).await?;
             if response.error_code != ErrorCode::UNSUPPORTED_VERSION || version == 0 {
                 check(response.error_code, None, self.client.transport().describe())?;
-                if let Some(login) = &self.client.config().security.login {
+                if let Some(login) = &self.client.options().security.login {
                     Box::pin(self.log_in(&mut connection, login)).await?;
                 }
                 *self.client.0.last_contact.lock() = Instant::now();
@@ -219,7 +219,7 @@ impl Peer {
         response: BoxFuture<'static, io::Result<Option<Response>>>,
         wait: Duration,
     ) -> Result<Option<Response>> {
-        let limit = self.client.config().request_timeout.saturating_add(wait);
+        let limit = self.client.options().request_timeout.saturating_add(wait);
         tokio::select! {
             biased;
             response = response => {
@@ -281,7 +281,7 @@ impl Peer {
             _ => format!("cannot reach {cluster}: {error}"),
         };
         let has_heard_nothing =
-            self.client.broker_count() == 0 && self.client.config().security.login.is_none();
+            self.client.broker_count() == 0 && self.client.options().security.login.is_none();
         match error.kind() {
             // This is all that a listener says to a client that has not logged in.
             io::ErrorKind::ConnectionAborted if has_heard_nothing && cluster.contains(':') => {

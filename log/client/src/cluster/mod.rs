@@ -23,7 +23,7 @@ pub use metadata::{BrokerDescription, PartitionMetadata, TopicMetadata};
 pub(crate) use retry::Retry;
 pub(crate) use routing::Target;
 
-use crate::{ClientConfig, Login, Result, Tcp, Transport};
+use crate::{ClientOptions, Login, Result, Tcp, Transport};
 
 /// A broker's advertised `host:port`.
 pub(crate) type Address = Arc<str>;
@@ -31,13 +31,13 @@ pub(crate) type Address = Arc<str>;
 /// A handle to one cluster. Cheap to clone; clones share connections and metadata.
 ///
 /// Calls follow leaders and coordinators as they move, and retry what may yet succeed within the
-/// timeouts of [`ClientConfig`].
+/// timeouts of [`ClientOptions`].
 #[derive(Clone)]
 pub struct Client(Arc<Shared>);
 
 struct Shared {
     transport: Arc<dyn Transport>,
-    config: ClientConfig,
+    options: ClientOptions,
     metadata: Mutex<metadata::Cache>,
     pools: pool::Pools,
     /// When any broker last answered anything.
@@ -47,43 +47,43 @@ struct Shared {
 impl Client {
     /// Connects over TCP to one or more `host:port`, separated by commas, and returns once the
     /// cluster has answered. Any of them leads to the whole cluster.
-    pub async fn connect(bootstrap: &str, config: ClientConfig) -> Result<Self> {
-        let client = Self::over_tcp(bootstrap, config)?;
+    pub async fn connect(bootstrap: &str, options: ClientOptions) -> Result<Self> {
+        let client = Self::over_tcp(bootstrap, options)?;
         client.list_brokers().await?;
         Ok(client)
     }
 
     /// As [`connect`](Self::connect), but it connects when it is first used.
     #[doc(hidden)]
-    pub fn over_tcp(bootstrap: &str, config: ClientConfig) -> Result<Self> {
-        Ok(Self::new(Tcp::new(bootstrap)?.with_tls(config.security.load_tls()?), config))
+    pub fn over_tcp(bootstrap: &str, options: ClientOptions) -> Result<Self> {
+        Ok(Self::new(Tcp::new(bootstrap)?.with_tls(options.security.load_tls()?), options))
     }
 
     /// Makes a client, which connects when it is first used.
     #[doc(hidden)]
-    pub fn new(transport: impl Transport, config: ClientConfig) -> Self {
-        Self::sharing(Arc::new(transport), config)
+    pub fn new(transport: impl Transport, options: ClientOptions) -> Self {
+        Self::sharing(Arc::new(transport), options)
     }
 
     /// Another client of the same cluster, which has logged in as `user`.
     #[doc(hidden)]
     pub async fn log_in_as(&self, user: &str, password: &str) -> Result<Self> {
-        self.log_in_with(Login::like(self.config().security.login.as_ref(), user, password)).await
+        self.log_in_with(Login::like(self.options().security.login.as_ref(), user, password)).await
     }
 
     /// The same with a mechanism of the caller's choice.
     #[doc(hidden)]
     pub async fn log_in_with(&self, login: Login) -> Result<Self> {
-        let mut config = self.config().clone();
-        config.security.login = Some(login);
-        let client = Self::sharing(self.0.transport.clone(), config);
+        let mut options = self.options().clone();
+        options.security.login = Some(login);
+        let client = Self::sharing(self.0.transport.clone(), options);
         client.list_brokers().await.map(|_| client)
     }
 
     /// Whether its login would still be taken on a new connection.
     #[doc(hidden)]
     pub async fn log_in_again(&self) -> Result<()> {
-        Self::sharing(self.0.transport.clone(), self.config().clone())
+        Self::sharing(self.0.transport.clone(), self.options().clone())
             .list_brokers()
             .await
             .map(drop)
@@ -92,13 +92,13 @@ impl Client {
     /// The user whose password it logs in with.
     #[doc(hidden)]
     pub fn user(&self) -> Option<&str> {
-        self.config().security.login.as_ref()?.names().1
+        self.options().security.login.as_ref()?.names().1
     }
 
     /// Whether the cluster lets users log in where this client connects.
     #[doc(hidden)]
     pub async fn takes_logins(&self) -> Result<bool> {
-        if self.config().security.login.is_some() {
+        if self.options().security.login.is_some() {
             return Ok(true);
         }
         let mut link = Link::open(self, None).await?;
@@ -107,18 +107,18 @@ impl Client {
         Ok(!offer.mechanisms.is_empty())
     }
 
-    fn sharing(transport: Arc<dyn Transport>, config: ClientConfig) -> Self {
+    fn sharing(transport: Arc<dyn Transport>, options: ClientOptions) -> Self {
         Self(Arc::new(Shared {
             transport,
-            config,
+            options,
             metadata: Mutex::default(),
             pools: pool::Pools::default(),
             last_contact: Mutex::new(Instant::now()),
         }))
     }
 
-    pub(crate) fn config(&self) -> &ClientConfig {
-        &self.0.config
+    pub(crate) fn options(&self) -> &ClientOptions {
+        &self.0.options
     }
 
     pub(crate) fn transport(&self) -> &dyn Transport {

@@ -50,7 +50,7 @@ impl Retry {
         if !error.is_retriable() || (self.faults > MAX_FAULTS && client.broker_count() <= 1) {
             return Err(error.permanent());
         }
-        let config = client.config();
+        let options = client.options();
         let now = Instant::now();
         let silence = now - self.started.max(*client.0.last_contact.lock());
         let is_unreachable = error.kind() == ErrorKind::Unavailable;
@@ -60,16 +60,16 @@ impl Retry {
         // Nor has one that says hello and then hangs up, as it does for want of a login.
         let has_no_other = client.broker_count() <= 1
             && misses >= MIN_MISSES
-            && now - missing_since >= config.unreachable_timeout;
+            && now - missing_since >= options.unreachable_timeout;
         // The first failure is always retried: this process may have been the one that stood still.
         if let Some(since) = self.failing_since {
-            if is_unreachable && (silence >= config.unreachable_timeout || has_no_other) {
+            if is_unreachable && (silence >= options.unreachable_timeout || has_no_other) {
                 return Err(error.permanent());
             }
             if is_unreachable && silence > LONGEST_ATTEMPT {
                 self.failing_since = Some(now);
-            } else if now - since >= config.retry_timeout {
-                let consequence = format!("gave up after {:?}", config.retry_timeout);
+            } else if now - since >= options.retry_timeout {
+                let consequence = format!("gave up after {:?}", options.retry_timeout);
                 let lacks_majority = client.0.metadata.lock().lacks_majority();
                 let error = if lacks_majority { error.context(NO_MAJORITY) } else { error };
                 return Err(error.leading_to(ErrorKind::TimedOut, consequence));
@@ -121,7 +121,7 @@ impl Client {
     }
 
     async fn silence(&self) -> Error {
-        let limit = self.config().unreachable_timeout.max(CONNECT_TIMEOUT) + CONNECT_TIMEOUT;
+        let limit = self.options().unreachable_timeout.max(CONNECT_TIMEOUT) + CONNECT_TIMEOUT;
         // Counted in ticks, so that a pause of this process is not blamed on the cluster.
         let mut silence = Duration::ZERO;
         while silence < limit {

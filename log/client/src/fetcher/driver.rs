@@ -18,7 +18,7 @@ use millstream_protocol::ErrorCode;
 use parking_lot::Mutex;
 use tokio::time::{Sleep, sleep};
 
-use super::FetcherConfig;
+use super::FetcherOptions;
 use super::request::{Ask, Fetch, Outcome, explain_out_of_range};
 use super::state::{ReaderId, Slot, State};
 use crate::cluster::{Address, Leader, Link, Retry};
@@ -59,7 +59,7 @@ pub(super) struct Driver {
 /// Starts fetches and lookups, and applies their outcomes to the readers.
 struct Dispatch {
     client: Client,
-    config: FetcherConfig,
+    options: FetcherOptions,
     /// Each ends with a reader's leader, or with an error for it.
     lookups: FuturesUnordered<BoxFuture<'static, (ReaderId, Result<Leader>)>>,
     responses: u64,
@@ -109,8 +109,8 @@ impl Future for Driver {
 }
 
 impl Driver {
-    pub(super) fn new(client: Client, config: FetcherConfig, state: Arc<Mutex<State>>) -> Self {
-        let dispatch = Dispatch { client, config, lookups: FuturesUnordered::new(), responses: 0 };
+    pub(super) fn new(client: Client, options: FetcherOptions, state: Arc<Mutex<State>>) -> Self {
+        let dispatch = Dispatch { client, options, lookups: FuturesUnordered::new(), responses: 0 };
         Self { dispatch, state, brokers: BTreeMap::new() }
     }
 }
@@ -126,7 +126,7 @@ impl Dispatch {
     fn survey(&mut self, state: &mut State) -> BTreeMap<Address, Demand> {
         let mut demands = BTreeMap::<Address, Demand>::new();
         for (&id, slot) in &mut state.slots {
-            if !slot.wants_fetch(&self.config, state.buffered_bytes) {
+            if !slot.wants_fetch(&self.options, state.buffered_bytes) {
                 continue;
             }
             slot.retry.get_or_insert_with(Retry::new);
@@ -171,7 +171,7 @@ impl Dispatch {
             caught_up.extend(channel.readers.iter().map(|(id, _)| *id));
         }
         broker.patience = None;
-        self.start(state, address, channel, caught_up, self.config.max_wait);
+        self.start(state, address, channel, caught_up, self.options.max_wait);
         true
     }
 
@@ -206,10 +206,11 @@ impl Dispatch {
                 slot.is_caught_up = false;
             }
         }
-        let (client, config, address) = (self.client.clone(), self.config.clone(), address.clone());
+        let (client, options, address) =
+            (self.client.clone(), self.options.clone(), address.clone());
         let link =
             channel.idle_link.take().and_then(|mut link| (!link.is_closed()).then_some(link));
-        channel.fetch = Some(Fetch { client, config, address, asks, wait }.run(link).boxed());
+        channel.fetch = Some(Fetch { client, options, address, asks, wait }.run(link).boxed());
     }
 
     fn finish(&mut self, state: &mut State, channel: &mut Channel, outcome: Outcome) {
@@ -228,7 +229,7 @@ impl Dispatch {
                     // A partition can get nothing because others filled the response. If none did,
                     // asking again at once would only spin.
                     slot.is_caught_up =
-                        !has_records || fetched.next_offset >= fetched.end(self.config.isolation);
+                        !has_records || fetched.next_offset >= fetched.end(self.options.isolation);
                     if size > 0 || slot.is_caught_up {
                         slot.last_served = self.responses;
                     }

@@ -2,9 +2,9 @@
 //!
 //! One task (`driver`) fetches for all readers and fills their buffers (`state`).
 
-mod config;
 mod driver;
 mod fetched;
+mod options;
 mod records;
 mod request;
 mod state;
@@ -17,8 +17,8 @@ use std::task::{Context, Poll};
 use millstream_protocol::{Offset, TopicPartition};
 use parking_lot::Mutex;
 
-pub use config::FetcherConfig;
 pub use fetched::Fetched;
+pub use options::FetcherOptions;
 pub use records::{FetchedRecord, FetchedRecords};
 
 use self::state::{ReaderId, State};
@@ -36,9 +36,9 @@ struct Handle {
 
 impl Client {
     /// Starts a fetcher, which is idle until it has a reader.
-    pub fn fetcher(&self, config: FetcherConfig) -> Fetcher {
-        let state = Arc::new(Mutex::new(State::new(config.clone())));
-        tokio::spawn(driver::Driver::new(self.clone(), config, state.clone()));
+    pub fn fetcher(&self, options: FetcherOptions) -> Fetcher {
+        let state = Arc::new(Mutex::new(State::new(options.clone())));
+        tokio::spawn(driver::Driver::new(self.clone(), options, state.clone()));
         Fetcher(Arc::new(Handle { state }))
     }
 }

@@ -7,6 +7,7 @@ use millstream_protocol::Offset;
 use millstream_protocol::batch::{Batch, BatchError, RecordRef, Records};
 
 use super::Fetched;
+use crate::Timestamp;
 use crate::{Error, ErrorKind, Result};
 
 /// Twice what a Millstream broker accepts by default.
@@ -18,8 +19,8 @@ const MAX_DECOMPRESSED_BATCH_BYTES: usize = 256 << 20;
 pub struct FetchedRecord {
     /// Its position in the partition.
     pub offset: Offset,
-    /// Its time in milliseconds since 1970, if it has one.
-    pub timestamp: Option<i64>,
+    /// Its time, if it has one.
+    pub timestamp: Option<Timestamp>,
     /// Its key.
     pub key: Option<Bytes>,
     /// Its value. `None` makes it a tombstone.
@@ -51,7 +52,7 @@ impl FetchedRecord {
         let headers = record.headers.map(|header| (record.share(header.name), share(header.value)));
         Self {
             offset: record.offset,
-            timestamp: (record.timestamp != -1).then_some(record.timestamp),
+            timestamp: (record.timestamp != -1).then_some(Timestamp::from_millis(record.timestamp)),
             key: share(record.key),
             value: share(record.value),
             headers: headers.collect(),

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use millstream_protocol::messages::{FetchPartition, FetchRequest, FetchResponse, FetchTopic};
 use millstream_protocol::{ApiKey, Offset, TopicId, TopicPartition};
 
-use super::{Fetched, FetcherConfig};
+use super::{Fetched, FetcherOptions};
 use crate::cluster::{Address, Leader, Link};
 use crate::error::check;
 use crate::{Client, Error, ErrorKind, OffsetSpec, Result, wire};
@@ -35,7 +35,7 @@ pub(super) type Outcome = Result<(Link, Vec<Share>)>;
 
 pub(super) struct Fetch {
     pub(super) client: Client,
-    pub(super) config: FetcherConfig,
+    pub(super) options: FetcherOptions,
     pub(super) address: Address,
     /// For distinct partitions, the most deserving first.
     pub(super) asks: Vec<Ask>,
@@ -75,15 +75,15 @@ impl Fetch {
                 partition: partition.partition.0 as i32,
                 current_leader_epoch: leader.epoch.map_or(-1, |epoch| epoch.0 as i32),
                 fetch_offset: wire::from_offset(*position),
-                partition_max_bytes: wire::saturating(self.config.partition_bytes, i32::MAX),
+                partition_max_bytes: wire::saturating(self.options.partition_bytes, i32::MAX),
                 ..Default::default()
             });
         }
         FetchRequest {
             max_wait_ms: wire::millis(self.wait),
             min_bytes: 1,
-            max_bytes: self.config.buffer_bytes.min(MAX_RESPONSE_BYTES) as i32,
-            isolation_level: wire::isolation(self.config.isolation),
+            max_bytes: self.options.buffer_bytes.min(MAX_RESPONSE_BYTES) as i32,
+            isolation_level: wire::isolation(self.options.isolation),
             topics,
             ..Default::default()
         }
@@ -110,7 +110,7 @@ impl Fetch {
                 if is_one_buffer && size * MAX_PINNED_RATIO < response_bytes {
                     data.records = Bytes::copy_from_slice(&data.records);
                 }
-                let fetched = Fetched::read(data, *position, self.config.isolation, is_one_buffer);
+                let fetched = Fetched::read(data, *position, self.options.isolation, is_one_buffer);
                 fetched.map(|fetched| (fetched, size)).map_err(|error| {
                     Error::new(
                         ErrorKind::Corrupt,

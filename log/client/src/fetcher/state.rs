@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use millstream_protocol::{Offset, TopicId, TopicPartition};
 
-use super::{Fetched, FetcherConfig};
+use super::{Fetched, FetcherOptions};
 use crate::cluster::{Leader, Retry};
 use crate::{Error, Result};
 
@@ -38,9 +38,9 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    pub(super) fn wants_fetch(&self, config: &FetcherConfig, total_bytes: usize) -> bool {
+    pub(super) fn wants_fetch(&self, options: &FetcherOptions, total_bytes: usize) -> bool {
         let has_room =
-            self.buffered_bytes < config.partition_bytes && total_bytes < config.buffer_bytes;
+            self.buffered_bytes < options.partition_bytes && total_bytes < options.buffer_bytes;
         // Idle readers may have filled the shared buffer, which must not starve an active one.
         !self.is_busy && !self.is_halted && (has_room || self.waiting_reader.is_some())
     }
@@ -58,7 +58,7 @@ impl Slot {
 }
 
 pub(super) struct State {
-    config: FetcherConfig,
+    options: FetcherOptions,
     pub(super) slots: BTreeMap<ReaderId, Slot>,
     next_id: ReaderId,
     pub(super) buffered_bytes: usize,
@@ -68,9 +68,9 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new(config: FetcherConfig) -> Self {
+    pub(super) fn new(options: FetcherOptions) -> Self {
         Self {
-            config,
+            options,
             slots: BTreeMap::new(),
             next_id: 0,
             buffered_bytes: 0,
@@ -115,8 +115,8 @@ impl State {
         cx: &mut Context<'_>,
     ) -> Poll<Result<Fetched>> {
         let slot = self.slots.get_mut(&id).expect("a slot lasts as long as its reader");
-        let was_full = self.buffered_bytes >= self.config.buffer_bytes;
-        let was_wanting = slot.wants_fetch(&self.config, self.buffered_bytes);
+        let was_full = self.buffered_bytes >= self.options.buffer_bytes;
+        let was_wanting = slot.wants_fetch(&self.options, self.buffered_bytes);
         let next = if let Some((fetched, size)) = slot.buffer.pop_front() {
             slot.buffered_bytes -= size;
             self.buffered_bytes -= size;
@@ -130,8 +130,8 @@ impl State {
             slot.waiting_reader = Some(cx.waker().clone());
             Poll::Pending
         };
-        let made_room = was_full && self.buffered_bytes < self.config.buffer_bytes;
-        if made_room || (!was_wanting && slot.wants_fetch(&self.config, self.buffered_bytes)) {
+        let made_room = was_full && self.buffered_bytes < self.options.buffer_bytes;
+        if made_room || (!was_wanting && slot.wants_fetch(&self.options, self.buffered_bytes)) {
             self.wake_driver();
         }
         next

@@ -20,8 +20,13 @@ pub struct Membership {
 
 impl Membership {
     /// For committing the offsets of `group` without being a member, and so without fencing.
-    pub fn outside(group: impl Into<Arc<str>>) -> Self {
-        Self { group: group.into(), member_id: String::new(), instance_id: None, generation: None }
+    pub fn outside(group: impl AsRef<str>) -> Self {
+        Self {
+            group: group.as_ref().into(),
+            member_id: String::new(),
+            instance_id: None,
+            generation: None,
+        }
     }
 
     /// The group's name.

@@ -1,11 +1,11 @@
 //! Membership of a consumer group, on Kafka's classic protocol with cooperative rebalancing.
 
 mod assignor;
-mod config;
 mod coordinator;
 mod event;
 mod leader;
 mod membership;
+mod options;
 mod session;
 mod sticky;
 
@@ -21,9 +21,9 @@ use tokio::sync::{Notify, RwLock, oneshot};
 use tokio::task::JoinHandle;
 
 pub use assignor::{Assignor, PartitionCounts, Share, Subscription};
-pub use config::GroupConfig;
 pub use event::{Assignment, GroupEvent, Handover};
 pub use membership::{Membership, MembershipGuard};
+pub use options::GroupOptions;
 pub use sticky::CooperativeSticky;
 
 use crate::{Client, Error, ErrorKind, GroupOffsets, Result};
@@ -90,17 +90,17 @@ impl View {
 
 impl Client {
     /// Starts joining a group. The first event tells what the member got.
-    pub fn join_group(&self, config: GroupConfig) -> GroupMember {
+    pub fn join_group(&self, options: GroupOptions) -> GroupMember {
         let shared = Arc::new(Shared {
             client: self.clone(),
-            group: config.group.clone(),
+            group: options.group.clone(),
             view: Mutex::default(),
             rejoin: Arc::default(),
             rebalance_wanted: Notify::new(),
         });
         let (leave, told_to_leave) = oneshot::channel();
         let session =
-            tokio::spawn(session::Session::new(shared.clone(), config).run(told_to_leave));
+            tokio::spawn(session::Session::new(shared.clone(), options).run(told_to_leave));
         GroupMember { handle: GroupHandle(shared), leave, session }
     }
 }

@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use super::coordinator::{Coordinator, accept};
 use super::leader::{self, Roster, count_partitions};
 use super::{
-    Assignment, GroupConfig, GroupEvent, Handover, Membership, PROTOCOL_TYPE, PartitionCounts,
+    Assignment, GroupEvent, GroupOptions, Handover, Membership, PROTOCOL_TYPE, PartitionCounts,
     Shared,
 };
 use crate::{Client, Error, ErrorKind, Result, wire};
@@ -38,7 +38,7 @@ struct Leadership {
 
 pub(super) struct Session {
     shared: Arc<Shared>,
-    config: GroupConfig,
+    options: GroupOptions,
     coordinator: Coordinator,
     member: Membership,
     assigned: BTreeSet<TopicPartition>,
@@ -48,14 +48,14 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(shared: Arc<Shared>, config: GroupConfig) -> Self {
-        let instance_id = config.instance_id.clone();
-        let member = Membership { instance_id, ..Membership::outside(config.group.clone()) };
-        let interval = config.heartbeat_interval.min(config.session_timeout / 3);
+    pub(super) fn new(shared: Arc<Shared>, options: GroupOptions) -> Self {
+        let instance_id = options.instance_id.clone();
+        let member = Membership { instance_id, ..Membership::outside(options.group.clone()) };
+        let interval = options.heartbeat_interval.min(options.session_timeout / 3);
         Self {
             coordinator: Coordinator::new(shared.client.clone(), member.coordinator(), interval),
             shared,
-            config,
+            options,
             member,
             assigned: BTreeSet::new(),
             leadership: None,
@@ -68,7 +68,7 @@ impl Session {
         let told = tokio::select! {
             told = &mut told_to_leave => told,
             Err(error) = self.take_part() => {
-                self.publish_failure(error.context(format_args!("group {}", self.config.group)));
+                self.publish_failure(error.context(format_args!("group {}", self.options.group)));
                 told_to_leave.await
             }
         };
@@ -140,7 +140,7 @@ impl Session {
             Some(ErrorCode::ILLEGAL_GENERATION) => {}
             _ => return Err(error),
         }
-        tracing::warn!(group = %self.config.group, %error, "dropped from the group; rejoining");
+        tracing::warn!(group = %self.options.group, %error, "dropped from the group; rejoining");
         self.member.generation = None;
         self.assigned.clear();
         let mut view = self.shared.view.lock();
@@ -175,13 +175,13 @@ impl Session {
 
         let mut partitions = leader::from_wire(assignment.assigned_partitions);
         let given = partitions.len();
-        let GroupConfig { topics, takes_any_topic, .. } = &self.config;
+        let GroupOptions { topics, takes_any_topic, .. } = &self.options;
         partitions.retain(|partition| *takes_any_topic || topics.contains(&partition.topic));
         let revoked = &self.assigned - &partitions;
         let must_rejoin = !revoked.is_empty() || partitions.len() < given;
         let added = &partitions - &self.assigned;
         tracing::info!(
-            group = %self.config.group, %generation, owned = partitions.len(),
+            group = %self.options.group, %generation, owned = partitions.len(),
             added = added.len(), revoked = revoked.len(), "rebalanced",
         );
         let mut view = self.shared.view.lock();
@@ -201,28 +201,28 @@ impl Session {
 
     async fn join(&mut self) -> Result<JoinGroupResponse> {
         let subscription = ConsumerProtocolSubscription {
-            topics: self.config.topics.iter().map(ToString::to_string).collect(),
-            user_data: self.config.assignor.user_data(),
+            topics: self.options.topics.iter().map(ToString::to_string).collect(),
+            user_data: self.options.assignor.user_data(),
             owned_partitions: leader::to_wire(&self.assigned),
             generation_id: self.member.wire_generation(),
             rack_id: None,
         };
         let protocol = JoinGroupRequestProtocol {
-            name: self.config.assignor.name().into(),
+            name: self.options.assignor.name().into(),
             metadata: subscription.encode(CONSUMER_PROTOCOL_VERSION).map_err(Error::invalid)?,
         };
         loop {
             let request = JoinGroupRequest {
                 group_id: self.member.group().into(),
-                session_timeout_ms: wire::millis(self.config.session_timeout),
-                rebalance_timeout_ms: wire::millis(self.config.rebalance_timeout),
+                session_timeout_ms: wire::millis(self.options.session_timeout),
+                rebalance_timeout_ms: wire::millis(self.options.rebalance_timeout),
                 member_id: self.member.member_id.clone(),
                 group_instance_id: self.member.instance_id().map(Into::into),
                 protocol_type: PROTOCOL_TYPE.into(),
                 protocols: vec![protocol.clone()],
                 reason: None,
             };
-            let wait = self.config.rebalance_timeout;
+            let wait = self.options.rebalance_timeout;
             let joined = self.coordinator.request(request, wait, |r| r.error_code).await?;
             let is_first_contact = self.member.member_id.is_empty() && !joined.member_id.is_empty();
             if joined.error_code != ErrorCode::MEMBER_ID_REQUIRED || !is_first_contact {
@@ -241,8 +241,8 @@ impl Session {
         let counts = client.retry(|| count_partitions(client, &topics)).await?;
         let (mut assignments, mut follow_up) = (Vec::new(), None);
         if !joined.skip_assignment {
-            let plan = roster.plan(&mut *self.config.assignor, &counts)?;
-            follow_up = plan.is_partial.then_some(self.config.session_timeout);
+            let plan = roster.plan(&mut *self.options.assignor, &counts)?;
+            follow_up = plan.is_partial.then_some(self.options.session_timeout);
             assignments = plan.assignments;
         }
         self.leadership = Some(Leadership { topics, counts, follow_up });
@@ -259,10 +259,10 @@ impl Session {
             member_id: self.member.member_id.clone(),
             group_instance_id: self.member.instance_id().map(Into::into),
             protocol_type: Some(PROTOCOL_TYPE.into()),
-            protocol_name: Some(self.config.assignor.name().into()),
+            protocol_name: Some(self.options.assignor.name().into()),
             assignments,
         };
-        let wait = self.config.rebalance_timeout;
+        let wait = self.options.rebalance_timeout;
         let synced = self.coordinator.request(request, wait, |r| r.error_code).await?;
         accept(synced.error_code)?;
         if synced.assignment.is_empty() {

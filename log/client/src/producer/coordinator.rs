@@ -27,15 +27,15 @@ impl Identity {
 
 impl Shared {
     fn coordinator(&self) -> Target {
-        self.config.transactional_id.clone().map_or(Target::Any, Target::TransactionCoordinator)
+        self.options.transactional_id.clone().map_or(Target::Any, Target::TransactionCoordinator)
     }
 
     fn transactional_id(&self) -> String {
-        self.config.transactional_id.as_deref().unwrap_or_default().into()
+        self.options.transactional_id.as_deref().unwrap_or_default().into()
     }
 
     fn subject(&self) -> String {
-        match &self.config.transactional_id {
+        match &self.options.transactional_id {
             Some(id) => format!("transactional id {id}"),
             None => "cannot get a producer id".into(),
         }
@@ -55,8 +55,8 @@ impl Shared {
     pub(super) async fn init_producer_id(&self, current: Option<Identity>) -> Result<Identity> {
         let (producer_id, producer_epoch) = current.map_or((-1, -1), Identity::to_wire);
         let request = InitProducerIdRequest {
-            transactional_id: self.config.transactional_id.as_deref().map(Into::into),
-            transaction_timeout_ms: wire::millis(self.config.transaction_timeout),
+            transactional_id: self.options.transactional_id.as_deref().map(Into::into),
+            transaction_timeout_ms: wire::millis(self.options.transaction_timeout),
             producer_id,
             producer_epoch,
         };

@@ -3,8 +3,8 @@
 //! Handles put records into per-partition queues (`state`). One task (`sender`) seals and numbers
 //! the batches (`window`) and sends them over one connection per broker (`pipeline`).
 
-mod config;
 mod coordinator;
+mod options;
 mod partitioner;
 mod pipeline;
 mod record;
@@ -26,7 +26,7 @@ use millstream_protocol::{Offset, PartitionId, TopicPartition};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-pub use config::ProducerConfig;
+pub use options::ProducerOptions;
 pub use partitioner::partition_for_key;
 pub use record::{Delivery, ProducerRecord};
 
@@ -61,7 +61,7 @@ struct Handle {
 
 struct Shared {
     client: Client,
-    config: ProducerConfig,
+    options: ProducerOptions,
     state: Mutex<State>,
     /// Requests of the present transaction that were not answered, and may yet arrive.
     stragglers: AtomicUsize,
@@ -83,11 +83,11 @@ impl Client {
     ///
     /// A transactional one first fences any earlier producer with its id, and waits until that
     /// one's last transaction has been committed or aborted.
-    pub async fn producer(&self, config: ProducerConfig) -> Result<Producer> {
+    pub async fn producer(&self, options: ProducerOptions) -> Result<Producer> {
         let (state, stragglers) = Default::default();
-        let shared = Arc::new(Shared { client: self.clone(), config, state, stragglers });
-        let is_transactional = shared.config.transactional_id.is_some();
-        if shared.config.is_idempotent || is_transactional {
+        let shared = Arc::new(Shared { client: self.clone(), options, state, stragglers });
+        let is_transactional = shared.options.transactional_id.is_some();
+        if shared.options.is_idempotent || is_transactional {
             let identity = shared.init_producer_id(None).await?;
             let mut state = shared.state.lock();
             state.identity = Some(identity);
@@ -139,12 +139,12 @@ impl Producer {
         record: &ProducerRecord<'_>,
         now: Instant,
     ) -> Result<(TopicPartition, usize)> {
-        let Shared { client, config, .. } = &*self.0.shared;
+        let Shared { client, options, .. } = &*self.0.shared;
         let topic = Arc::from(record.topic);
         let partition_count = client.retry(|| client.cached_topic(&topic)).await?.partition_count();
         let accepted_bytes = client.max_batch_bytes(&topic).await.unwrap_or(usize::MAX);
         // A codec adds a little to what it cannot compress.
-        let batch_bytes = config.batch_bytes.min(accepted_bytes - accepted_bytes / 8);
+        let batch_bytes = options.batch_bytes.min(accepted_bytes - accepted_bytes / 8);
         let keyless_bytes = fastrand::usize(..);
         let mut spread =
             Spread { topic, partition_count, batch_bytes, learned_at: now, keyless_bytes };
@@ -169,7 +169,7 @@ impl Producer {
     #[doc(hidden)]
     pub fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let mut state = self.0.shared.state.lock();
-        let has_room = state.buffered_bytes < self.0.shared.config.buffer_bytes;
+        let has_room = state.buffered_bytes < self.0.shared.options.buffer_bytes;
         state.poll_progress(cx, has_room)
     }
 
@@ -184,12 +184,12 @@ impl Producer {
         if batch.is_empty() {
             return Err(Error::invalid("a batch needs at least one record").context(partition));
         }
-        let Shared { config, state, .. } = &*self.0.shared;
+        let Shared { options, state, .. } = &*self.0.shared;
         let mut state = state.lock();
         let index = state.index_of(partition);
         let fits = batch.size_bytes() <= MAX_MERGED_BATCH_BYTES
             && (state.open_batch(index))
-                .is_some_and(|open| open.max_size_after_absorbing(&batch) <= config.batch_bytes);
+                .is_some_and(|open| open.max_size_after_absorbing(&batch) <= options.batch_bytes);
         state.append(index, batch.size_bytes(), fits, |open| open.absorb(batch))
     }
 
@@ -242,6 +242,6 @@ impl Drop for Handle {
 
 impl fmt::Debug for Producer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Producer").field(&self.0.shared.config).finish()
+        f.debug_tuple("Producer").field(&self.0.shared.options).finish()
     }
 }

@@ -9,6 +9,7 @@ use futures::future::Shared;
 use millstream_protocol::batch::HeaderRef;
 use millstream_protocol::{Offset, PartitionId};
 
+use crate::Timestamp;
 use crate::{Error, Result};
 
 /// One record for [`Producer::send`](crate::Producer::send), which copies it into a batch.
@@ -49,9 +50,9 @@ impl<'a> ProducerRecord<'a> {
         Self { partition: Some(partition), ..self }
     }
 
-    /// Its time in milliseconds since 1970. The default is now.
-    pub fn timestamp(self, timestamp: i64) -> Self {
-        Self { timestamp: Some(timestamp), ..self }
+    /// Its time. The default is now.
+    pub fn timestamp(self, timestamp: impl Into<Timestamp>) -> Self {
+        Self { timestamp: Some(timestamp.into().as_millis()), ..self }
     }
 }
 

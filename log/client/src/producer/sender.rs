@@ -210,9 +210,9 @@ impl Sender {
         }
         let shared = self.shared.clone();
         let request = ProduceRequest {
-            transactional_id: shared.config.transactional_id.as_deref().map(Into::into),
+            transactional_id: shared.options.transactional_id.as_deref().map(Into::into),
             acks: -1,
-            timeout_ms: wire::millis(shared.client.config().request_timeout),
+            timeout_ms: wire::millis(shared.client.options().request_timeout),
             topic_data: wire::by_topic(
                 indexes.iter().map(|index| &self.lanes[*index].partition).zip(batches),
                 |index, records| PartitionProduceData { index, records },
@@ -246,7 +246,7 @@ impl Sender {
             let (unsent, identity) = (state.queues[index].unsent.pop_front()?, state.identity);
             // Compression and the checksum must not hold up the handles.
             drop(state);
-            window.seal(unsent, identity, &shared.config);
+            window.seal(unsent, identity, &shared.options);
         }
         Some(window.send())
     }

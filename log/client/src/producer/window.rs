@@ -10,7 +10,7 @@ use bytes::Bytes;
 use millstream_protocol::batch::{Batch, BatchProducer, sequence_after};
 use millstream_protocol::{Offset, ProducerEpoch};
 
-use super::ProducerConfig;
+use super::ProducerOptions;
 use super::record::Receipt;
 use super::state::{Identity, Unsent};
 use crate::Error;
@@ -66,7 +66,7 @@ impl Window {
         &mut self,
         unsent: Unsent,
         identity: Option<Identity>,
-        config: &ProducerConfig,
+        options: &ProducerOptions,
     ) {
         if identity != self.identity {
             (self.identity, self.restarts) = (identity, 0);
@@ -75,7 +75,7 @@ impl Window {
         let Unsent { records, receipt } = unsent;
         let buffered_bytes = records.size_bytes();
         let stamp = self.next_stamp(records.len() as u32);
-        let batch = records.finish(config.compression, stamp, config.transactional_id.is_some());
+        let batch = records.finish(options.compression, stamp, options.transactional_id.is_some());
         self.batches.push_back(Sealed { batch, buffered_bytes, receipt });
     }
 

@@ -59,7 +59,7 @@ impl Transport for Silent {
 
 #[tokio::test(start_paused = true)]
 async fn every_caller_learns_within_15_seconds_that_the_cluster_is_silent() {
-    let client = Client::new(Silent, ClientConfig::default());
+    let client = Client::new(Silent, ClientOptions::default());
     let calls = futures::future::join_all((0..50).map(|_| client.describe_topic("any")));
     for result in tokio::time::timeout(Duration::from_secs(15), calls).await.unwrap() {
         let error = result.unwrap_err();
@@ -85,7 +85,7 @@ impl Transport for BootstrapOnly {
 
 #[tokio::test(start_paused = true)]
 async fn a_broker_that_advertises_a_dead_address_is_unreachable() {
-    let client = Client::new(BootstrapOnly(InProcess::start().await.0), ClientConfig::default());
+    let client = Client::new(BootstrapOnly(InProcess::start().await.0), ClientOptions::default());
     let created = client.create_topic(NewTopic::new("any"));
     let created = tokio::time::timeout(Duration::from_secs(15), created).await.unwrap();
     assert_eq!(kind(created), ErrorKind::Unavailable);

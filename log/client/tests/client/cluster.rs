@@ -33,7 +33,7 @@ impl Cluster {
     }
 
     fn new(transport: Arc<dyn Transport>) -> Self {
-        let client = Client::new(transport.clone(), ClientConfig::default());
+        let client = Client::new(transport.clone(), ClientOptions::default());
         Self { transport, client, name: format!("test-{:x}", fastrand::u64(..)) }
     }
 
@@ -49,7 +49,7 @@ impl Cluster {
     /// A client that loses one response in eight, and with it the connection.
     pub(crate) fn lossy_client(&self, seed: u64) -> Client {
         let rng = Arc::new(Mutex::new(fastrand::Rng::with_seed(seed)));
-        Client::new(Lossy(self.transport.clone(), rng), ClientConfig::default())
+        Client::new(Lossy(self.transport.clone(), rng), ClientOptions::default())
     }
 }
 
@@ -142,7 +142,7 @@ pub(crate) async fn read_to(reader: &mut PartitionReader, end: Offset) -> Result
 /// The committed numbers of a whole partition.
 pub(crate) async fn contents(client: &Client, partition: &TopicPartition) -> Result<Vec<u64>> {
     let ends = client.list_offsets(std::slice::from_ref(partition), OffsetSpec::Latest).await?;
-    let mut reader = client.fetcher(FetcherConfig::default()).read(partition.clone(), Offset(0));
+    let mut reader = client.fetcher(FetcherOptions::default()).read(partition.clone(), Offset(0));
     read_to(&mut reader, ends[partition]).await
 }
 

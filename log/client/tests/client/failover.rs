@@ -71,12 +71,12 @@ struct Worker {
 impl Worker {
     async fn start(client: &Client, partitions: [TopicPartition; 2]) -> Result<Self> {
         let name = format!("worker-{}", partitions[0].partition);
-        let transactional = ProducerConfig::default().transactional_id(name.as_str());
+        let transactional = ProducerOptions::default().transactional_id(name.as_str());
         let transactional = client.producer(transactional.transaction_timeout(PATIENCE)).await?;
-        let producers = [transactional, client.producer(ProducerConfig::default()).await?];
-        let fetcher = client.fetcher(FetcherConfig::default());
+        let producers = [transactional, client.producer(ProducerOptions::default()).await?];
+        let fetcher = client.fetcher(FetcherOptions::default());
         let readers = partitions.clone().map(|partition| fetcher.read(partition, Offset(0)));
-        let group = GroupConfig::new(name.as_str(), ["plain"]).session_timeout(PATIENCE);
+        let group = GroupOptions::new(name.as_str(), ["plain"]).session_timeout(PATIENCE);
         let mut member = client.join_group(group);
         member.next_event().await?;
         Ok(Self { name, partitions, producers, readers, member })
@@ -139,7 +139,7 @@ async fn work_goes_on_when_a_broker_dies_and_when_it_takes_its_partitions_back()
     let work = async {
         // The only address that it is given is that of the broker which dies.
         let bootstrap = format!("127.0.0.1:{}", kafka.second_port);
-        let client = &Client::connect(&bootstrap, ClientConfig::default()).await?;
+        let client = &Client::connect(&bootstrap, ClientOptions::default()).await?;
         let create =
             |name| client.create_topic(NewTopic::new(name).partitions(WORKERS).replicas(2));
         let (atomic, plain) = (create("atomic").await?, create("plain").await?);

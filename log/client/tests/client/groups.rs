@@ -17,9 +17,9 @@ async fn until_owning(member: &mut GroupMember, count: usize) -> Result<Assignme
 
 async fn partitions_move_only_after_their_handover(cluster: Cluster) -> Result<()> {
     let (name, partitions) = (&*cluster.name, cluster.topic(4).await?);
-    let mut first = cluster.client.join_group(GroupConfig::new(name, [name]));
+    let mut first = cluster.client.join_group(GroupOptions::new(name, [name]));
     until_owning(&mut first, 4).await?;
-    let mut second = cluster.client.join_group(GroupConfig::new(name, [name]));
+    let mut second = cluster.client.join_group(GroupOptions::new(name, [name]));
     let GroupEvent::Revoked(handover) = first.next_event().await? else { panic!("not revoked") };
     until_owning(&mut second, 0).await?;
 
@@ -39,7 +39,7 @@ async fn partitions_move_only_after_their_handover(cluster: Cluster) -> Result<(
 
 async fn a_static_member_is_replaced_and_leaves(cluster: Cluster) -> Result<()> {
     let (client, name, partitions) = (&cluster.client, &*cluster.name, cluster.topic(2).await?);
-    let join = || client.join_group(GroupConfig::new(name, [name]).instance_id("only"));
+    let join = || client.join_group(GroupOptions::new(name, [name]).instance_id("only"));
     let mut old = join();
     until_owning(&mut old, 2).await?;
     let mut new = join();

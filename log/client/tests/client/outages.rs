@@ -9,8 +9,8 @@ use crate::cluster::{InProcess, batch, contents, kind, read_to};
 async fn writers_and_readers_carry_on_across_power_cuts() -> Result<()> {
     let (broker, cluster) = InProcess::start().await;
     let partition = &cluster.topic(1).await?[0];
-    let producer = cluster.client.producer(ProducerConfig::default().batch_bytes(100)).await?;
-    let fetcher = cluster.client.fetcher(FetcherConfig::default());
+    let producer = cluster.client.producer(ProducerOptions::default().batch_bytes(100)).await?;
+    let fetcher = cluster.client.fetcher(FetcherOptions::default());
     let mut reader = fetcher.read(partition.clone(), Offset(0));
     for number in 0..500 {
         let delivery = producer.send_batch(partition, batch([number])).await?;
@@ -29,7 +29,8 @@ async fn writers_and_readers_carry_on_across_power_cuts() -> Result<()> {
 async fn an_unanswered_commit_cannot_be_aborted_but_can_be_retried() -> Result<()> {
     let (broker, cluster) = InProcess::start().await;
     let partition = &cluster.topic(1).await?[0];
-    let producer = cluster.client.producer(ProducerConfig::default().transactional_id("t")).await?;
+    let producer =
+        cluster.client.producer(ProducerOptions::default().transactional_id("t")).await?;
     producer.begin()?;
     producer.send_batch(partition, batch([1])).await?.await?;
     broker.cut_power(1);
@@ -47,7 +48,7 @@ async fn an_unanswered_commit_cannot_be_aborted_but_can_be_retried() -> Result<(
 async fn a_dropped_member_cannot_commit_until_it_has_acknowledged_the_loss() -> Result<()> {
     let (_broker, cluster) = InProcess::start().await;
     let (name, partitions) = (&*cluster.name, cluster.topic(2).await?);
-    let config = || GroupConfig::new(name, [name]).rebalance_timeout(Duration::from_secs(20));
+    let config = || GroupOptions::new(name, [name]).rebalance_timeout(Duration::from_secs(20));
     let mut slow = cluster.client.join_group(config());
     slow.next_event().await?;
     let overdue_commit = slow.handle().hold().await?;

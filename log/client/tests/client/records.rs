@@ -17,7 +17,7 @@ on_both_brokers!(
 
 async fn lost_responses_lose_and_repeat_nothing(cluster: Cluster) -> Result<()> {
     let (partitions, client) = (cluster.topic(3).await?, cluster.lossy_client(1));
-    let config = ProducerConfig::default().compression(Compression::Lz4);
+    let config = ProducerOptions::default().compression(Compression::Lz4);
     let producer = client.producer(config.batch_bytes(300).buffer_bytes(8000)).await?;
     let (mut expected, mut deliveries) = (vec![Vec::new(); 3], Vec::new());
     for number in 0..3000u64 {
@@ -39,7 +39,7 @@ async fn lost_responses_lose_and_repeat_nothing(cluster: Cluster) -> Result<()> 
 
 async fn a_failed_batch_blocks_its_partition_until_resumed(cluster: Cluster) -> Result<()> {
     let partition = &cluster.topic(1).await?[0];
-    let producer = cluster.client.producer(ProducerConfig::default()).await?;
+    let producer = cluster.client.producer(ProducerOptions::default()).await?;
     producer.send_batch(partition, batch([1])).await?.await?;
     let oversized = producer.send_batch(partition, batch(0..100_000)).await?;
     let behind = producer.send_batch(partition, batch([2])).await?;
@@ -55,7 +55,7 @@ async fn a_failed_batch_blocks_its_partition_until_resumed(cluster: Cluster) -> 
 async fn batches_stay_under_their_topics_limit(cluster: Cluster) -> Result<()> {
     let topic = NewTopic::new(&cluster.name).config("max.message.bytes", "2000");
     cluster.client.create_topic(topic).await?;
-    let config = ProducerConfig::default().compression(Compression::Gzip);
+    let config = ProducerOptions::default().compression(Compression::Gzip);
     let (producer, mut rng) = (cluster.client.producer(config).await?, fastrand::Rng::with_seed(1));
     let mut noise = [0; 150];
     for _ in 0..499 {
@@ -69,8 +69,8 @@ async fn batches_stay_under_their_topics_limit(cluster: Cluster) -> Result<()> {
 
 async fn readers_wait_for_neither_long_polls_nor_idle_readers(cluster: Cluster) -> Result<()> {
     let partitions = cluster.topic(5).await?;
-    let producer = cluster.client.producer(ProducerConfig::default()).await?;
-    let config = FetcherConfig::default().max_wait(Duration::from_secs(3600)).buffer_bytes(1000);
+    let producer = cluster.client.producer(ProducerOptions::default()).await?;
+    let config = FetcherOptions::default().max_wait(Duration::from_secs(3600)).buffer_bytes(1000);
     let fetcher = cluster.client.fetcher(config);
     producer.send_batch(&partitions[0], batch(0..1000)).await?.await?;
     let mut idle = fetcher.read(partitions[0].clone(), Offset(998));
@@ -92,16 +92,20 @@ async fn deleted_offsets_and_topics_are_errors(cluster: Cluster) -> Result<()> {
     let (client, partitions) = (&cluster.client, cluster.topic(1).await?);
     let partition = &partitions[0];
     client
-        .producer(ProducerConfig::default())
+        .producer(ProducerOptions::default())
         .await?
         .send_batch(partition, batch(0..9))
         .await?
         .await?;
-    assert_eq!(client.list_offsets(&partitions, OffsetSpec::Time(0)).await?[partition], Offset(0));
-    let never = OffsetSpec::Time(i64::MAX);
+    assert_eq!(
+        client.list_offsets(&partitions, OffsetSpec::Time(Timestamp::from_millis(0))).await?
+            [partition],
+        Offset(0)
+    );
+    let never = OffsetSpec::Time(Timestamp::from_millis(i64::MAX));
     assert_eq!(client.list_offsets(&partitions, never).await?[partition], Offset(9));
     client.delete_records([(partition.clone(), Offset(6))].into()).await?;
-    let fetcher = client.fetcher(FetcherConfig::default());
+    let fetcher = client.fetcher(FetcherOptions::default());
     let error = fetcher.read(partition.clone(), Offset(2)).next().await.unwrap_err();
     assert_eq!(error.available_offsets(), Some(Offset(6)..Offset(9)), "{error}");
 
@@ -117,19 +121,28 @@ async fn deleted_offsets_and_topics_are_errors(cluster: Cluster) -> Result<()> {
 async fn records_come_whole_from_the_middle_of_a_batch(cluster: Cluster) -> Result<()> {
     let (client, partition) = (&cluster.client, &cluster.topic(1).await?[0]);
     let producer =
-        client.producer(ProducerConfig::default().compression(Compression::Zstd)).await?;
+        client.producer(ProducerOptions::default().compression(Compression::Zstd)).await?;
     let mut batch = BatchBuilder::new();
     batch.push(1, None, Some(b"skipped"), []);
     batch.push(2, Some(b"key"), None, [HeaderRef { name: b"name", value: Some(b"text") }]);
     producer.send_batch(partition, batch).await?.await?;
-    producer.send(ProducerRecord::to(&cluster.name).value("").timestamp(3)).await?.await?;
+    producer
+        .send(ProducerRecord::to(&cluster.name).value("").timestamp(Timestamp::from_millis(3)))
+        .await?
+        .await?;
 
-    let mut reader = client.fetcher(FetcherConfig::default()).read(partition.clone(), Offset(1));
+    let mut reader = client.fetcher(FetcherOptions::default()).read(partition.clone(), Offset(1));
     let records = reader.next().await?.records().collect::<Result<Vec<_>>>()?;
     let fields = |r: FetchedRecord| (r.offset, r.timestamp, r.key, r.value, r.headers);
     let expected = [
-        (Offset(1), Some(2), Some("key".into()), None, vec![("name".into(), Some("text".into()))]),
-        (Offset(2), Some(3), None, Some("".into()), vec![]),
+        (
+            Offset(1),
+            Some(Timestamp::from_millis(2)),
+            Some("key".into()),
+            None,
+            vec![("name".into(), Some("text".into()))],
+        ),
+        (Offset(2), Some(Timestamp::from_millis(3)), None, Some("".into()), vec![]),
     ];
     assert_eq!(Vec::from_iter(records.into_iter().map(fields)), expected);
     Ok(())

@@ -60,7 +60,7 @@ impl Trio {
         let partition = cluster.topic(1).await?.remove(0);
         let trio =
             Arc::new(Self { broker, views: Arc::default(), alternatives: ["node:1".into()] });
-        Ok((trio.clone(), Client::new(trio, ClientConfig::default()), partition))
+        Ok((trio.clone(), Client::new(trio, ClientOptions::default()), partition))
     }
 
     /// Nodes 1 and 2 give up on node 0, once its session has run out.
@@ -120,9 +120,9 @@ async fn leader(client: &Client, partition: &TopicPartition) -> Result<Option<No
 async fn writes_and_reads_leave_a_frozen_or_cut_off_leader_as_soon_as_it_is_fenced() -> Result<()> {
     for (is_frozen, is_cut_off) in [(true, false), (false, true)] {
         let (trio, client, partition) = Trio::start().await?;
-        let producer = client.producer(ProducerConfig::default()).await?;
+        let producer = client.producer(ProducerOptions::default()).await?;
         let mut reader =
-            client.fetcher(FetcherConfig::default()).read(partition.clone(), Offset(0));
+            client.fetcher(FetcherOptions::default()).read(partition.clone(), Offset(0));
         producer.send_batch(&partition, batch([0])).await?.await?;
         assert_eq!(read_to(&mut reader, Offset(1)).await?, [0]);
 
@@ -167,7 +167,7 @@ async fn an_older_epoch_replaces_a_newer_only_when_no_broker_confirms_that() -> 
 #[tokio::test(start_paused = true)]
 async fn without_a_majority_failures_say_so() -> Result<()> {
     let (trio, client, partition) = Trio::start().await?;
-    let producer = client.producer(ProducerConfig::default()).await?;
+    let producer = client.producer(ProducerOptions::default()).await?;
     trio.views.lock().fill(View { is_frozen: true, ..View::default() });
     trio.views.lock()[0] = View { is_cut_off: true, ..View::default() };
 

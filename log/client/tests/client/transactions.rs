@@ -10,7 +10,7 @@ on_both_brokers!(
 );
 
 async fn producer(client: &Client, id: &str) -> Result<Producer> {
-    client.producer(ProducerConfig::default().transactional_id(id)).await
+    client.producer(ProducerOptions::default().transactional_id(id)).await
 }
 
 async fn only_commits_show_despite_lost_responses(cluster: Cluster) -> Result<()> {
@@ -57,7 +57,7 @@ async fn a_successor_fences_and_aborts(cluster: Cluster) -> Result<()> {
 
 async fn a_stale_member_cannot_commit(cluster: Cluster) -> Result<()> {
     let (client, name, partition) = (&cluster.client, &*cluster.name, &cluster.topic(1).await?[0]);
-    let mut member = client.join_group(GroupConfig::new(name, [name]));
+    let mut member = client.join_group(GroupOptions::new(name, [name]));
     member.next_event().await?;
     let stale = Membership::clone(&*member.handle().hold().await?);
     member.handle().request_rebalance();

@@ -9,7 +9,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures::FutureExt;
-use millstream_client::{Fetcher, FetcherConfig, GroupConfig, GroupEvent, GroupMember, Handover};
+use millstream_client::{Fetcher, FetcherOptions, GroupEvent, GroupMember, GroupOptions, Handover};
 use millstream_core::host::{Barrier, Build, Cx, Run};
 use millstream_core::{Error, ErrorKind};
 use millstream_protocol::TopicPartition;
@@ -49,7 +49,7 @@ pub(super) struct Group {
 impl Group {
     pub(super) fn new(input: Arc<TopicInput>, name: Arc<str>, build: &Build<'_>) -> Self {
         Self {
-            fetcher: input.log.client().fetcher(FetcherConfig::default()),
+            fetcher: input.log.client().fetcher(FetcherOptions::default()),
             joining: Some(join(input.clone(), name).boxed()),
             member: None,
             finding_ends: None,
@@ -153,7 +153,7 @@ async fn join(
     let topics = partitions.iter().map(|at| at.topic.clone());
     let client = input.log.client();
     let offsets = GroupOffsets::open(client, &name, &input.options.start, &partitions).await?;
-    let member = client.join_group(GroupConfig::new(name, topics));
+    let member = client.join_group(GroupOptions::new(name, topics));
     let ledger = Ledger { member: member.handle().clone(), offsets: Arc::new(offsets) };
     Ok(((member, ledger), partitions))
 }

@@ -96,7 +96,7 @@ impl GroupOffsets {
     ) -> Result<(), Error> {
         let partitions: Vec<_> = ends.keys().cloned().collect();
         if let Some(Until::Time(time)) = until {
-            let spec = OffsetSpec::Time(time.as_millis());
+            let spec = OffsetSpec::Time(*time);
             let firsts = crate::topics::offsets(&self.client, &partitions, spec).await?;
             ends.iter_mut().for_each(|(at, end)| *end = firsts[at].min(*end));
         }

@@ -3,9 +3,8 @@
 use millstream_core::BoxError;
 use millstream_core::host::NO_TIME;
 use millstream_log::versioned::unknown_version;
+use millstream_protocol::offset_metadata::OWN_PREFIX;
 
-/// Millstream's broker never expires an offset whose metadata starts like this.
-const PREFIX: &str = "millstream/";
 const VERSION: &str = "1";
 const LEAP: &str = " leap=";
 const BUSY: &str = " busy";
@@ -28,7 +27,7 @@ impl Progress {
     /// Whether an app committed `metadata`.
     pub fn is_in(metadata: &str) -> bool {
         metadata
-            .strip_prefix(PREFIX)
+            .strip_prefix(OWN_PREFIX)
             .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
     }
 
@@ -44,7 +43,7 @@ impl Progress {
         let each = self.watermarks.iter().map(text).collect::<Vec<_>>().join(",");
         let leap = self.leap.map(|leap| format!("{LEAP}{leap}")).unwrap_or_default();
         let busy = if self.is_busy { BUSY } else { "" };
-        let metadata = format!("{PREFIX}{VERSION} {each}{leap}{busy}");
+        let metadata = format!("{OWN_PREFIX}{VERSION} {each}{leap}{busy}");
         if metadata.len() <= MAX_METADATA_BYTES {
             return metadata;
         }
@@ -61,7 +60,8 @@ impl Progress {
     /// Reads as many watermarks as `metadata` lists.
     pub fn decode_listed(metadata: &str) -> Result<Self, BoxError> {
         // Another program's tool leaves no metadata, and time then starts afresh.
-        let Some((version, rest)) = metadata.strip_prefix(PREFIX).and_then(|it| it.split_once(' '))
+        let Some((version, rest)) =
+            metadata.strip_prefix(OWN_PREFIX).and_then(|it| it.split_once(' '))
         else {
             return Ok(Self::default());
         };

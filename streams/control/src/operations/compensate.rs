@@ -23,7 +23,7 @@ pub(super) const MAX_KEY_BYTES: usize = 256 << 20;
 struct Row {
     digest: u64,
     offset: Offset,
-    timestamp: Option<i64>,
+    timestamp: Option<millstream_log::Timestamp>,
 }
 
 #[derive(Default)]
@@ -158,7 +158,7 @@ impl Comparison<'_> {
 mod tests {
     use std::collections::BTreeMap;
 
-    use millstream_client::{FetcherConfig, NewTopic};
+    use millstream_client::{FetcherOptions, NewTopic};
     use millstream_log::Log;
     use millstream_protocol::PartitionId;
 
@@ -210,7 +210,7 @@ mod tests {
         assert_eq!(effect, OutputEffect::Restored { rewritten, deleted });
 
         let ends = topics::offsets(client, std::slice::from_ref(&at), OffsetSpec::Latest).await;
-        let fetcher = client.fetcher(FetcherConfig::default());
+        let fetcher = client.fetcher(FetcherOptions::default());
         let mut records = Stretch::new(&fetcher, &at, Offset(0)..ends.unwrap()[&at]);
         let mut read = BTreeMap::new();
         while let Some(record) = records.next().await.unwrap() {

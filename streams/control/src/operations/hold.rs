@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millstream_client::{GroupConfig, GroupEvent, GroupHandle, GroupMember, GroupOffsets};
+use millstream_client::{GroupEvent, GroupHandle, GroupMember, GroupOffsets, GroupOptions};
 use millstream_core::{Error, ErrorKind};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -51,7 +51,7 @@ pub(super) async fn while_held<'a, T, F: Future<Output = Result<T, Error>>>(
     let application = Arc::new(Mutex::new(application));
     // Kafka expires a group's offsets in the topics that it does not subscribe to.
     let topics = manifest.inputs().map(|input| input.topic.as_str());
-    let config = GroupConfig::new(app.name.as_str(), topics.collect::<Vec<_>>())
+    let config = GroupOptions::new(app.name.as_str(), topics.collect::<Vec<_>>())
         .session_timeout(SESSION_TIMEOUT)
         .assignor(AppAssignor::new(application.clone()));
     let mut member = app.client().join_group(config);

@@ -10,7 +10,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use millstream_client::{
-    Client, ConfigSource, Fetcher, FetcherConfig, GroupOffsets, NewTopic, OffsetSpec,
+    Client, ConfigSource, Fetcher, FetcherOptions, GroupOffsets, NewTopic, OffsetSpec,
 };
 use millstream_core::{Error, ErrorKind};
 use millstream_log::Timestamp;
@@ -178,7 +178,7 @@ impl<'a> Copier<'a> {
         let (positions_from, ends, records) = Default::default();
         let contents =
             Contents { manifest, parts, input_ids, topic_id, positions_from, ends, records };
-        let fetcher = client.fetcher(FetcherConfig::default());
+        let fetcher = client.fetcher(FetcherOptions::default());
         Ok(Self { app, topic, contents, fetcher, writer, copied })
     }
 

@@ -1,6 +1,6 @@
 //! Reads a savepoint.
 
-use millstream_client::{CommittedOffset, Fetcher, FetcherConfig, GroupOffsets, OffsetSpec};
+use millstream_client::{CommittedOffset, Fetcher, FetcherOptions, GroupOffsets, OffsetSpec};
 use millstream_core::{Error, ErrorKind};
 use millstream_protocol::{Offset, PartitionId, TopicPartition};
 
@@ -46,7 +46,7 @@ impl Saved {
             return Err(Error::new(ErrorKind::NotFound, problem));
         }
 
-        let fetcher = app.client().fetcher(FetcherConfig::default());
+        let fetcher = app.client().fetcher(FetcherOptions::default());
         let mut saved = Self { topic, contents, offsets: GroupOffsets::new(), fetcher };
         let mut records = saved.read_from(0, saved.contents.positions_from);
         while let Some(record) = records.next().await? {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use millstream_client::{FetcherConfig, GroupOffsets};
+use millstream_client::{FetcherOptions, GroupOffsets};
 use millstream_core::{Error, ErrorKind, Origin};
 use millstream_protocol::Offset;
 
@@ -36,7 +36,7 @@ pub(crate) async fn run(app: &AppControl, record: Option<Origin>) -> Result<Orig
         return Err(invalid(format!("the app {name} is already past {record}")));
     }
     let kept = topics::readable(client, std::slice::from_ref(&at)).await?;
-    let fetcher = client.fetcher(FetcherConfig::default());
+    let fetcher = client.fetcher(FetcherOptions::default());
     if !kept[&at].contains(&offset)
         || Stretch::new(&fetcher, &at, offset..offset + 1).next().await?.is_none()
     {

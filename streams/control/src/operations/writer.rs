@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use millstream_client::{
-    Client, GroupHandle, GroupOffsets, Producer, ProducerConfig, ProducerRecord,
+    Client, GroupHandle, GroupOffsets, Producer, ProducerOptions, ProducerRecord,
 };
 use millstream_core::Error;
 use millstream_protocol::TopicPartition;
@@ -21,7 +21,7 @@ const COMMIT_INTERVAL: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Default)]
 pub(super) struct Body<'a> {
     pub(super) value: Option<&'a [u8]>,
-    pub(super) timestamp: Option<i64>,
+    pub(super) timestamp: Option<millstream_log::Timestamp>,
     pub(super) headers: &'a [(Bytes, Option<Bytes>)],
 }
 
@@ -42,8 +42,9 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) async fn open(client: &Client, id: &str) -> Result<Self, Error> {
-        let config =
-            ProducerConfig::default().transactional_id(id).transaction_timeout(TRANSACTION_TIMEOUT);
+        let config = ProducerOptions::default()
+            .transactional_id(id)
+            .transaction_timeout(TRANSACTION_TIMEOUT);
         Ok(Self { producer: client.producer(config).await?, open_since: None })
     }
 

@@ -6,8 +6,8 @@ use std::task::Poll;
 use futures::FutureExt;
 use millstream_core::host::{Chain, Cx, Event, Guard, Node, Stage, Stamp, Upstream};
 use millstream_core::{Error, ErrorKind, next_element, or_fail};
+use millstream_log::Topic;
 use millstream_log::host::{CodecWait, TableFormat, table_format, wait_or_failure};
-use millstream_log::{CodecError, Topic};
 
 use super::debug_by_name;
 use crate::operators::Shareable;
@@ -97,7 +97,7 @@ struct Lookup<T, K, V, F> {
 
 impl<T: 'static, K: 'static, V: 'static, F> Lookup<T, K, V, F> {
     /// The outer error is the table's, and the inner the element's.
-    fn row(&mut self, element: &T) -> Result<Result<Option<V>, CodecError>, Error> {
+    fn row(&mut self, element: &T) -> Result<Result<Option<V>, millstream_core::BoxError>, Error> {
         let Join { table, key_of, .. } = &*self.join;
         let Some(key) = key_of(element) else { return Ok(Ok(None)) };
         self.key.clear();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use millstream_client::{ProducerConfig, ProducerRecord};
+use millstream_client::{ProducerOptions, ProducerRecord};
 use millstream_control::group::CAUGHT_UP_RECORDS;
 use millstream_control::{RestoreDescription, TaskDescription};
 use rocksdb::{DB, IteratorMode, Options};
@@ -66,7 +66,7 @@ async fn a_restore_shows_how_far_it_has_come() {
     shop.sell(&sales(0..100, 100)).await;
     shop.run_to_end(&shop.app()).await;
     // A restore waits for the outcome of a transaction that is open at its changelog's end.
-    let config = ProducerConfig::default().transactional_id("undecided");
+    let config = ProducerOptions::default().transactional_id("undecided");
     let producer = shop.log.client().producer(config).await.unwrap();
     producer.begin().unwrap();
     let record = ProducerRecord::to("shop-sold-changelog").key("k");

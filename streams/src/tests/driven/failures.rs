@@ -63,6 +63,34 @@ async fn a_rejected_call_makes_a_dead_letter_of_its_record() {
 }
 
 #[tokio::test]
+async fn a_rejection_needs_only_a_topic_for_dead_letters_and_a_panic_needs_more() {
+    let reason = std::sync::Arc::new("unlucky".to_owned());
+    let call = async move |number| match number {
+        13 => Err(Rejected::new(reason.as_str()).into()),
+        0 => panic!("zero"),
+        _ => Ok(number),
+    };
+    let called =
+        |bench: &Bench| bench.input.values(Start::Beginning).call(4, ms(1000), call.clone());
+
+    let bench = Bench::new().await;
+    let mut driver = bench.start(&bench.app(called(&bench))).await;
+    let error = driver.pipe(&bench.input, timed(&NUMBERS)).await.unwrap_err().to_string();
+    let advice = "unlucky; to set such records aside, name a topic with `App::dead_letters`";
+    assert!(error.ends_with(advice), "{error}");
+
+    let bench = Bench::new().await;
+    let mut driver = bench.start(bench.app(called(&bench)).dead_letters("dead")).await;
+    assert_eq!(bench.feed(&mut driver, &NUMBERS).await, ["1", "2"]);
+    let dead: Numbers = bench.log.topic("dead", Json).keys(Text);
+    let letter = millstream_log::DeadLetter::of(&driver.read(&dead).await.unwrap()[0]);
+    assert_eq!(letter.origin.unwrap().offset(), 1);
+    assert!(letter.cause.unwrap().ends_with("unlucky"));
+    let error = driver.pipe(&bench.input, [("a", 0)]).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Panicked);
+}
+
+#[tokio::test]
 async fn at_least_once_gives_the_same_outputs_with_no_transaction_in_their_topic() {
     let bench = Bench::new().await;
     let mut app = bench.app(bench.input.values(Start::Beginning));

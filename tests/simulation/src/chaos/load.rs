@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use millstream_client::{Client, ClientConfig, Transport};
+use millstream_client::{Client, ClientOptions, Transport};
 use millstream_history::{History, Process};
 use millstream_protocol::IsolationLevel;
 use tokio::task::JoinSet;
@@ -37,7 +37,7 @@ impl Actor {
     /// Impatient ones give up, and so meet the errors that patient ones only wait out.
     pub(super) fn connect(&self, transport: impl Transport) -> Client {
         let seconds = |choices: &[u64]| Duration::from_secs(any_of(choices));
-        let config = ClientConfig::default().request_timeout(seconds(&[1, 5, 30]));
+        let config = ClientOptions::default().request_timeout(seconds(&[1, 5, 30]));
         Client::new(transport, config.retry_timeout(seconds(&[1, 5, 60])))
     }
 

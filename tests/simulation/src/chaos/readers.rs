@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use millstream_client::{
-    Client, ErrorKind, Fetched, FetcherConfig, GroupConfig, GroupEvent, GroupMember,
+    Client, ErrorKind, Fetched, FetcherOptions, GroupEvent, GroupMember, GroupOptions,
 };
 use millstream_history::{Isolation, Process, Record};
 use millstream_protocol::{IsolationLevel, Offset, TopicPartition};
@@ -24,7 +24,7 @@ pub(super) async fn read(actor: Actor, partition: TopicPartition, level: Isolati
         IsolationLevel::ReadCommitted => Isolation::ReadCommitted,
         IsolationLevel::ReadUncommitted => Isolation::ReadUncommitted,
     };
-    let config = FetcherConfig::default().isolation(level).max_wait(Duration::from_secs(1));
+    let config = FetcherOptions::default().isolation(level).max_wait(Duration::from_secs(1));
     let fetcher = actor.client().fetcher(config.partition_bytes(any_of(&[1000, 1 << 20])));
     let mut from = Offset(0);
     loop {
@@ -77,7 +77,7 @@ pub(super) async fn fetch_offset(
 pub(super) async fn take_part_in_group(actor: Actor) {
     loop {
         let config =
-            GroupConfig::new("members", [MAIN_TOPIC]).rebalance_timeout(Duration::from_secs(10));
+            GroupOptions::new("members", [MAIN_TOPIC]).rebalance_timeout(Duration::from_secs(10));
         let mut member = actor.client().join_group(config);
         loop {
             match timeout(Duration::from_secs(1), member.next_event()).await {

@@ -1,6 +1,6 @@
 //! One seed's run, from an empty cluster to the verdict.
 
-use millstream_client::{Client, FetcherConfig, OffsetSpec, ProducerConfig};
+use millstream_client::{Client, FetcherOptions, OffsetSpec, ProducerOptions};
 use millstream_history::History;
 use millstream_protocol::{Offset, TopicPartition};
 
@@ -47,10 +47,10 @@ pub(super) async fn run() -> History {
 /// Gives the offset up to which each partition was read.
 async fn read_everything(client: &Client, history: &History) -> Vec<(TopicPartition, Offset)> {
     for id in TRANSACTIONAL_IDS {
-        client.producer(ProducerConfig::default().transactional_id(id)).await.unwrap();
+        client.producer(ProducerOptions::default().transactional_id(id)).await.unwrap();
     }
     let ends = client.list_offsets(&partitions(), OffsetSpec::Latest).await.unwrap();
-    let fetcher = client.fetcher(FetcherConfig::default());
+    let fetcher = client.fetcher(FetcherOptions::default());
     for (partition, end) in &ends {
         let (mut reader, mut records) = (fetcher.read(partition.clone(), Offset(0)), Vec::new());
         while reader.position() < *end {

@@ -9,7 +9,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use millstream_client::{
     CommittedOffset, Connection, Error, ErrorKind, GroupOffsets, Membership, Producer,
-    ProducerConfig, ProducerRecord, Transport,
+    ProducerOptions, ProducerRecord, Transport,
 };
 use millstream_history::PendingSend;
 use millstream_protocol::{ApiKey, Call, Offset, TopicPartition};
@@ -19,7 +19,7 @@ use super::load::Actor;
 use super::plan::partitions;
 use crate::world::{START_MS, any_of, one_in, pause_ms};
 
-async fn start_producer(actor: &Actor, config: &ProducerConfig) -> Producer {
+async fn start_producer(actor: &Actor, config: &ProducerOptions) -> Producer {
     loop {
         match actor.client().producer(config.clone()).await {
             Ok(producer) => return producer,
@@ -39,14 +39,17 @@ async fn send(
 ) {
     let value = value.to_be_bytes();
     let record = ProducerRecord::to(&partition.topic).partition(partition.partition);
-    match producer.send(record.value(&value).timestamp(START_MS)).await {
+    match producer
+        .send(record.value(&value).timestamp(millstream_client::Timestamp::from_millis(START_MS)))
+        .await
+    {
         Ok(delivery) => drop(actor.deliveries.spawn(delivery.map(settle))),
         Err(error) => settle(Err(error)),
     }
 }
 
 pub(super) async fn produce(actor: Actor) {
-    let producer = start_producer(&actor, &ProducerConfig::default()).await;
+    let producer = start_producer(&actor, &ProducerOptions::default()).await;
     loop {
         let (partition, value) = (any_of(&partitions()), actor.history.unique_value());
         let (pending, counted) = (actor.process.send(&partition, value), actor.clone());
@@ -67,7 +70,7 @@ pub(super) async fn produce(actor: Actor) {
 pub(super) async fn transact(actor: Actor) {
     loop {
         let timeout = Duration::from_secs(any_of(&[2, 10, 20]));
-        let config = ProducerConfig::default().transactional_id(&*actor.name);
+        let config = ProducerOptions::default().transactional_id(&*actor.name);
         let producer = start_producer(&actor, &config.transaction_timeout(timeout)).await;
         while run_transaction(&actor, &producer).await.is_some() {
             actor.think().await;

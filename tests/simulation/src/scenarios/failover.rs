@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use millstream_client::{ErrorKind, NewTopic, ProducerConfig};
+use millstream_client::{ErrorKind, NewTopic, ProducerOptions};
 use millstream_protocol::{NodeId, Offset};
 
 use super::steps::*;
@@ -49,7 +49,7 @@ fn without_a_majority_writes_fail_clearly_and_nothing_diverges() {
     tell(async || {
         let (cluster, client) = three_with_records().await;
         let (survivor, impatient) = (leader(&client).await, impatient(&cluster));
-        let producer = impatient.producer(ProducerConfig::default()).await.unwrap();
+        let producer = impatient.producer(ProducerOptions::default()).await.unwrap();
         for site in (1..=3).filter(|site| *site != survivor) {
             cluster.kill(site).await;
         }
@@ -99,7 +99,7 @@ fn a_commit_that_arrives_late_does_not_end_the_next_transaction() {
         let (cluster, client) = three_with_records().await;
         // Lets the coordinator move to its preferred node first.
         pause_ms(6000).await;
-        let config = ProducerConfig::default().transactional_id("late");
+        let config = ProducerOptions::default().transactional_id("late");
         let producer = impatient(&cluster).producer(config).await.unwrap();
         producer.begin().unwrap();
         send(&producer, 10).await.unwrap();

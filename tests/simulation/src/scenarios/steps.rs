@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use millstream_client::{
-    Client, ClientConfig, FetchedRecord, FetcherConfig, NewTopic, OffsetSpec, PartitionMetadata,
-    Producer, ProducerConfig, ProducerRecord, Result, Transport,
+    Client, ClientOptions, FetchedRecord, FetcherOptions, NewTopic, OffsetSpec, PartitionMetadata,
+    Producer, ProducerOptions, ProducerRecord, Result, Transport,
 };
 use millstream_protocol::messages::MetadataRequest;
 use millstream_protocol::{Call, NodeId, Offset, PartitionId, TopicPartition};
@@ -49,7 +49,7 @@ pub(super) async fn three_with_records() -> (Cluster, Client) {
 pub(super) fn impatient(cluster: &Cluster) -> Client {
     Client::new(
         cluster.uplink(IMPATIENT_SITE),
-        ClientConfig::default().retry_timeout(Duration::from_secs(15)),
+        ClientOptions::default().retry_timeout(Duration::from_secs(15)),
     )
 }
 
@@ -89,11 +89,18 @@ pub(super) async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
 
 pub(super) async fn send(producer: &Producer, number: u64) -> Result<Offset> {
     let value = number.to_string();
-    producer.send(ProducerRecord::to(TOPIC).value(&value).timestamp(START_MS)).await?.await
+    producer
+        .send(
+            ProducerRecord::to(TOPIC)
+                .value(&value)
+                .timestamp(millstream_client::Timestamp::from_millis(START_MS)),
+        )
+        .await?
+        .await
 }
 
 pub(super) async fn write(client: &Client, numbers: Range<u64>) -> Result<()> {
-    let producer = client.producer(ProducerConfig::default()).await?;
+    let producer = client.producer(ProducerOptions::default()).await?;
     for number in numbers {
         send(&producer, number).await?;
     }
@@ -102,7 +109,7 @@ pub(super) async fn write(client: &Client, numbers: Range<u64>) -> Result<()> {
 
 pub(super) async fn records(client: &Client) -> Vec<FetchedRecord> {
     let ends = client.list_offsets(&[the_partition()], OffsetSpec::LatestStable).await.unwrap();
-    let mut reader = client.fetcher(FetcherConfig::default()).read(the_partition(), Offset(0));
+    let mut reader = client.fetcher(FetcherOptions::default()).read(the_partition(), Offset(0));
     let mut records = Vec::new();
     while reader.position() < ends[&the_partition()] {
         records.extend(reader.next().await.unwrap().records().map(Result::unwrap));
@@ -124,7 +131,7 @@ pub(super) struct Writer(JoinHandle<(u64, Duration)>, CancellationToken);
 
 impl Writer {
     pub(super) async fn start(client: &Client, first: u64) -> Self {
-        let producer = client.producer(ProducerConfig::default()).await.unwrap();
+        let producer = client.producer(ProducerOptions::default()).await.unwrap();
         let stop = CancellationToken::new();
         let stopped = stop.clone();
         let writing = async move {

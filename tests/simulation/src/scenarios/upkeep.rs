@@ -1,7 +1,7 @@
 //! Throttling, compaction and deletion, where there are several replicas.
 
 use millstream_client::{
-    Client, ConfigChange, ConfigResource, OffsetSpec, ProducerConfig, ProducerRecord,
+    Client, ConfigChange, ConfigResource, OffsetSpec, ProducerOptions, ProducerRecord,
 };
 use millstream_protocol::Offset;
 use tokio::time::Instant;
@@ -10,9 +10,11 @@ use super::steps::*;
 use crate::world::{Cluster, START_MS, pause_ms};
 
 async fn put(client: &Client, entries: impl IntoIterator<Item = (&str, Option<Vec<u8>>)>) {
-    let producer = client.producer(ProducerConfig::default()).await.unwrap();
+    let producer = client.producer(ProducerOptions::default()).await.unwrap();
     for (key, value) in entries {
-        let record = ProducerRecord::to(TOPIC).key(key).timestamp(START_MS);
+        let record = ProducerRecord::to(TOPIC)
+            .key(key)
+            .timestamp(millstream_client::Timestamp::from_millis(START_MS));
         let record = value.as_ref().map_or(record, |value| record.value(value));
         producer.send(record).await.unwrap().await.unwrap();
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use millstream_broker::{
     Broker, BrokerConfig, Clock, ClusterConfig, ConnectionInfo, Endpoint, Error, Network,
 };
-use millstream_client::{Client, ClientConfig};
+use millstream_client::{Client, ClientOptions};
 use millstream_protocol::NodeId;
 use millstream_storage::MemoryDisk;
 use parking_lot::Mutex;
@@ -236,7 +236,7 @@ impl Cluster {
 
     /// A new client with default settings, which no fault is aimed at.
     pub(crate) fn client(&self) -> Client {
-        Client::new(self.uplink(ADMIN_SITE), ClientConfig::default())
+        Client::new(self.uplink(ADMIN_SITE), ClientOptions::default())
     }
 }
 

@@ -3,8 +3,9 @@
 mod session;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use millstream_client::{FetcherConfig, OffsetSpec, partition_for_key};
+use millstream_client::{FetcherOptions, OffsetSpec, partition_for_key};
 use millstream_core::Error;
 use millstream_log::topics::{self, Offsets};
 use millstream_protocol::{Offset, TopicPartition};
@@ -28,14 +29,14 @@ type Share = BTreeMap<TopicPartition, Uuid>;
 
 pub(super) async fn run(
     task: &Task,
-    connector: &dyn AnySink,
+    connector: &Arc<dyn AnySink>,
     ends: &mut Option<Ends>,
 ) -> Result<(), Error> {
     let mut output = Output::open(task, task.log.client()).await?;
     let mut decoder = Decoder::new(&task.connector.common.registry, &task.log)?;
     loop {
         let context = SinkContext { name: task.name().into(), reporter: task.reporter.clone() };
-        let (share, mut sink) = (share_of(task).await?, connector.open(context).await?);
+        let (share, mut sink) = (share_of(task).await?, connector.clone().open(context).await?);
         let lanes = claim(task, &share, &mut *sink).await?;
         let (batching, output) = (connector.batching(), &mut output);
         let mut session = Session { task, sink, output, lanes, batching, turn: 0 };
@@ -87,7 +88,7 @@ async fn claim(task: &Task, share: &Share, sink: &mut dyn AnyTask) -> Result<Vec
     };
     let mut claims = share.iter().map(claim_of).collect::<Result<Vec<_>, Error>>()?;
     sink.claim(&mut claims).await?;
-    let fetcher = client.fetcher(FetcherConfig::default().buffer_bytes(FETCH_AHEAD_BYTES));
+    let fetcher = client.fetcher(FetcherOptions::default().buffer_bytes(FETCH_AHEAD_BYTES));
     let lane = |(at, claim): (TopicPartition, Claim)| {
         Lane::new(fetcher.read(at, Offset(claim.start.offset)), &claim)
     };

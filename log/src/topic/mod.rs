@@ -1,6 +1,7 @@
 //! A topic with types, as sources and sinks.
 
-use std::any::{Any, TypeId};
+mod formats;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,13 +9,16 @@ use std::time::Duration;
 use millstream_core::host::source_from_node;
 use millstream_core::{Error, Flow, Sink, Source};
 
+pub use self::formats::{KeyFormat, TableFormat, table_format};
 use crate::codec::Unused;
 use crate::read::{
     Decoder, KeyedValues, Selector, TimeRules, TopicInput, Updates, Values, WholeRecords,
 };
-use crate::timestamp::millis;
 use crate::write::{self, Appended, Partitioner};
-use crate::{Codec, Cursor, Keyed, Log, NewRecord, ReadOptions, Record, Timestamp, Update};
+use crate::{
+    Codec, Cursor, IntoRecord, Keyed, Log, NewRecord, ReadOptions, Record, Timestamp, Update,
+};
+use millstream_client::millis;
 
 /// How often running sources and sinks look for new partitions and topics.
 pub(crate) const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
@@ -47,43 +51,6 @@ impl<K, V> Clone for Format<K, V> {
     }
 }
 
-/// How a topic's keys become the bytes that choose their partition.
-#[derive(Clone)]
-pub struct KeyFormat {
-    /// The codec's type, without its path.
-    pub name: &'static str,
-    /// The keys' type.
-    pub key_type: TypeId,
-    codec: Arc<dyn Any + Send + Sync>,
-}
-
-impl KeyFormat {
-    /// The codec, if its keys are of the type `K`.
-    pub fn codec<K: 'static>(&self) -> Option<Arc<dyn Codec<K>>> {
-        self.codec.downcast_ref().cloned()
-    }
-}
-
-/// What it takes to look rows up in a copy of a topic's bytes.
-pub struct TableFormat<K, V> {
-    /// The topic.
-    pub name: Arc<str>,
-    /// The codec of its keys.
-    pub key: Arc<dyn Codec<K>>,
-    /// The codec of its values.
-    pub value: Arc<dyn Codec<V>>,
-    /// Whether it is one topic, with a codec for its keys.
-    pub is_table: bool,
-}
-
-/// The format of `topic`.
-pub fn table_format<K, V>(topic: &Topic<K, V>) -> TableFormat<K, V> {
-    let Topic { selector, format, .. } = topic;
-    let (key, value) = (format.key.clone(), format.value.clone());
-    let is_table = format.has_keys && !selector.is_pattern();
-    TableFormat { name: selector.text().clone(), key, value, is_table }
-}
-
 /// A topic of a [`Log`], with keys of type `K` and values of type `V`.
 ///
 /// It is only a description: the log is first asked about the topic when a stream runs.
@@ -94,7 +61,7 @@ pub fn table_format<K, V>(topic: &Topic<K, V>) -> TableFormat<K, V> {
 /// # #[tokio::main] async fn main() -> Result<(), millstream_core::Error> {
 /// let log = Log::in_memory().await?;
 /// let scores: Topic<String, u32> = log.topic("scores", Json).keys(Text);
-/// Source::from_iter([("ada".to_owned(), 3)]).run_with(scores.sink()).await?;
+/// Source::from_iter([("ada", 3)]).run_with(scores.sink()).await?;
 ///
 /// let replay = scores.values(Start::Beginning.until(Until::End));
 /// assert_eq!(replay.run_with(Sink::collect()).await?, [3]);
@@ -248,12 +215,6 @@ impl<K: Send + 'static, V: Send + 'static> Topic<K, V> {
         source_from_node(input.into_node("table", decoder).require(self.format.has_keys, NO_KEYS))
     }
 
-    fn key_format(&self) -> KeyFormat {
-        let path = self.format.key_codec_name.split('<').next().unwrap_or_default();
-        let name = path.rsplit("::").next().unwrap_or_default();
-        KeyFormat { name, key_type: TypeId::of::<K>(), codec: Arc::new(self.format.key.clone()) }
-    }
-
     /// Emits each partition's number with a source of its [`records`](Self::records), to process
     /// them separately, as with `flat_map_merge`.
     ///
@@ -298,7 +259,7 @@ impl<K: Send + 'static, V: Send + 'static> Topic<K, V> {
     /// - **Backpressures** while the log does.
     /// - **Completes** once the log has acknowledged every record.
     /// - **Barrier:** waits for the acknowledgements; in an app, drains into the transaction.
-    pub fn sink<T: Into<NewRecord<K, V>> + Send + 'static>(&self) -> Sink<T> {
+    pub fn sink<T: IntoRecord<K, V> + Send + 'static>(&self) -> Sink<T> {
         write::sink("sink", &self.log, &self.selector, self.format.clone(), T::into)
     }
 
@@ -323,7 +284,7 @@ impl<K: Send + 'static, V: Send + 'static> Topic<K, V> {
     /// assert_eq!(french.run_with(Sink::collect()).await?, [8]);
     /// # Ok(()) }
     /// ```
-    pub fn routed_sink<T: Into<NewRecord<K, V>> + Send + 'static>(
+    pub fn routed_sink<T: IntoRecord<K, V> + Send + 'static>(
         &self,
         route: impl Fn(&T) -> String + Send + Sync + 'static,
     ) -> Sink<T> {
@@ -345,7 +306,7 @@ impl<K: Send + 'static, V: Send + 'static> Topic<K, V> {
     /// assert_eq!(offsets.run_with(Sink::collect()).await?, [0, 1]);
     /// # Ok(()) }
     /// ```
-    pub fn flow<T: Into<NewRecord<K, V>> + Send + 'static>(&self) -> Flow<T, Appended> {
+    pub fn flow<T: IntoRecord<K, V> + Send + 'static>(&self) -> Flow<T, Appended> {
         write::flow(&self.log, &self.selector, self.format.clone())
     }
 }

@@ -11,7 +11,7 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 /// Settings of a [`Client`](crate::Client).
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct ClientConfig {
+pub struct ClientOptions {
     pub(crate) client_id: Arc<str>,
     pub(crate) request_timeout: Duration,
     pub(crate) retry_timeout: Duration,
@@ -19,7 +19,7 @@ pub struct ClientConfig {
     pub(crate) security: Security,
 }
 
-impl Default for ClientConfig {
+impl Default for ClientOptions {
     fn default() -> Self {
         Self {
             client_id: "millstream".into(),
@@ -31,10 +31,10 @@ impl Default for ClientConfig {
     }
 }
 
-impl ClientConfig {
+impl ClientOptions {
     /// The name that brokers log and apply quotas to. The default is `millstream`.
-    pub fn client_id(mut self, client_id: impl Into<Arc<str>>) -> Self {
-        self.client_id = client_id.into();
+    pub fn client_id(mut self, client_id: impl AsRef<str>) -> Self {
+        self.client_id = client_id.as_ref().into();
         self
     }
 

@@ -7,14 +7,14 @@ use millstream_protocol::IsolationLevel;
 /// Settings of a [`Fetcher`](crate::Fetcher).
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct FetcherConfig {
+pub struct FetcherOptions {
     pub(super) isolation: IsolationLevel,
     pub(super) partition_bytes: usize,
     pub(super) buffer_bytes: usize,
     pub(super) max_wait: Duration,
 }
 
-impl Default for FetcherConfig {
+impl Default for FetcherOptions {
     fn default() -> Self {
         Self {
             isolation: IsolationLevel::ReadCommitted,
@@ -25,7 +25,7 @@ impl Default for FetcherConfig {
     }
 }
 
-impl FetcherConfig {
+impl FetcherOptions {
     /// Which records of transactions are read. The default is committed ones only.
     pub fn isolation(mut self, isolation: IsolationLevel) -> Self {
         self.isolation = isolation;

@@ -8,7 +8,7 @@ use millstream_protocol::batch::Compression;
 /// Settings of a [`Producer`](crate::Producer).
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct ProducerConfig {
+pub struct ProducerOptions {
     pub(super) is_idempotent: bool,
     pub(super) transactional_id: Option<Arc<str>>,
     pub(super) transaction_timeout: Duration,
@@ -17,7 +17,7 @@ pub struct ProducerConfig {
     pub(super) buffer_bytes: usize,
 }
 
-impl Default for ProducerConfig {
+impl Default for ProducerOptions {
     fn default() -> Self {
         Self {
             is_idempotent: true,
@@ -30,7 +30,7 @@ impl Default for ProducerConfig {
     }
 }
 
-impl ProducerConfig {
+impl ProducerOptions {
     /// Whether brokers discard the duplicates that retries cause. On by default, and always in
     /// transactions. Without it a partition has only one batch in flight.
     pub fn idempotent(mut self, is_idempotent: bool) -> Self {
@@ -39,8 +39,8 @@ impl ProducerConfig {
     }
 
     /// Makes the producer transactional. Starting it fences any other with the same `id`.
-    pub fn transactional_id(mut self, id: impl Into<Arc<str>>) -> Self {
-        self.transactional_id = Some(id.into());
+    pub fn transactional_id(mut self, id: impl AsRef<str>) -> Self {
+        self.transactional_id = Some(id.as_ref().into());
         self
     }
 

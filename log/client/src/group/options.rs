@@ -9,7 +9,7 @@ use super::{Assignor, CooperativeSticky};
 
 /// Settings of a [`GroupMember`](crate::GroupMember).
 #[must_use]
-pub struct GroupConfig {
+pub struct GroupOptions {
     pub(super) group: Arc<str>,
     pub(super) topics: BTreeSet<Arc<str>>,
     pub(super) instance_id: Option<Arc<str>>,
@@ -20,15 +20,12 @@ pub struct GroupConfig {
     pub(super) assignor: Box<dyn Assignor>,
 }
 
-impl GroupConfig {
+impl GroupOptions {
     /// A member of `group` that wants partitions of `topics`.
-    pub fn new(
-        group: impl Into<Arc<str>>,
-        topics: impl IntoIterator<Item = impl Into<Arc<str>>>,
-    ) -> Self {
+    pub fn new(group: impl AsRef<str>, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         Self {
-            group: group.into(),
-            topics: topics.into_iter().map(Into::into).collect(),
+            group: group.as_ref().into(),
+            topics: topics.into_iter().map(|topic| topic.as_ref().into()).collect(),
             instance_id: None,
             session_timeout: Duration::from_secs(10),
             rebalance_timeout: Duration::from_secs(60),
@@ -40,8 +37,8 @@ impl GroupConfig {
 
     /// Makes the member static: a successor with the same `id` takes its place, without a
     /// rebalance and without waiting for its session to time out.
-    pub fn instance_id(mut self, id: impl Into<Arc<str>>) -> Self {
-        self.instance_id = Some(id.into());
+    pub fn instance_id(mut self, id: impl AsRef<str>) -> Self {
+        self.instance_id = Some(id.as_ref().into());
         self
     }
 
@@ -81,9 +78,9 @@ impl GroupConfig {
     }
 }
 
-impl fmt::Debug for GroupConfig {
+impl fmt::Debug for GroupOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("GroupConfig")
+        f.debug_struct("GroupOptions")
             .field("group", &self.group)
             .field("topics", &self.topics)
             .field("instance_id", &self.instance_id)

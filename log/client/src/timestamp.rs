@@ -40,6 +40,11 @@ impl Timestamp {
         (self >= earlier).then(|| Duration::from_millis(self.0.abs_diff(earlier.0)))
     }
 
+    /// Brokers give -1 for a time that they do not know.
+    pub(crate) fn if_known(millis: i64) -> Option<Self> {
+        (millis >= 0).then_some(Self(millis))
+    }
+
     fn in_calendar(self) -> Option<jiff::Timestamp> {
         jiff::Timestamp::from_millisecond(self.0).ok()
     }
