@@ -45,14 +45,13 @@ fn bounds_select_exactly_their_records() {
     }
     log.run("consume t --from yesterday").failed(2, "an age such as 2h");
     log.run("consume missing")
-        .failed(1, "topic missing does not exist; check its name, or add --wait");
+        .failed(1, "topic missing does not exist; check its name, or add --wait-for-topic");
 }
 
 #[test]
 fn a_topic_that_is_waited_for_is_read_whole() {
     let log = TestLog::new();
-    log.run("topic create other").succeeded();
-    let waiting = log.spawn("consume t --wait --from end --count 2");
+    let waiting = log.spawn("consume t --wait-for-topic --from end --count 2");
     assert_eq!(waiting.note_after("Waiting for topic "), "t");
     log.run_with("produce t", "a\nb").succeeded();
     assert_eq!([waiting.line(), waiting.line()], ["a", "b"]);

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use millstream_broker::{Broker, BrokerConfig};
+use millstream_client::millis;
 use millstream_core::{Error, ErrorKind};
 use millstream_storage::{OsDisk, replace_file};
 use serde::{Deserialize, Serialize};
 
 use super::{IfMissing, failed};
-use millstream_client::millis;
 
 /// The file that makes a directory a log.
 pub const MARKER: &str = "millstream.toml";

@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use millstream_client::millis;
 use millstream_core::host::source_from_node;
 use millstream_core::{Error, Flow, Sink, Source};
 
@@ -18,7 +19,6 @@ use crate::write::{self, Appended, Partitioner};
 use crate::{
     Codec, Cursor, IntoRecord, Keyed, Log, NewRecord, ReadOptions, Record, Timestamp, Update,
 };
-use millstream_client::millis;
 
 /// How often running sources and sinks look for new partitions and topics.
 pub(crate) const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);

@@ -68,7 +68,7 @@ pub(crate) struct Consume {
     skip_deleted: bool,
     /// If the topic does not exist yet, wait for it
     #[arg(long)]
-    wait: bool,
+    wait_for_topic: bool,
     /// Print each whole record as a JSON object
     #[arg(long)]
     json: bool,
@@ -88,7 +88,8 @@ pub(crate) struct Consume {
 impl Consume {
     pub(crate) async fn run(self, interrupt: Interrupt) -> Outcome {
         let work = async |log: &Log| self.consume(log, &interrupt).await;
-        self.connection.with_log(IfMissing::Fail, &interrupt, work).await
+        let if_missing = if self.wait_for_topic { IfMissing::Create } else { IfMissing::Fail };
+        self.connection.with_log(if_missing, &interrupt, work).await
     }
 
     async fn consume(&self, log: &Log, interrupt: &Interrupt) -> Outcome {
@@ -96,7 +97,7 @@ impl Consume {
         let codec = registry.as_ref().map(AsJson::new);
         let keys = JsonIfFramed(codec.clone().filter(|_| !self.raw_keys));
         let topic: Topic<Bytes, Bytes> = log.topic(&self.topic, JsonIfFramed(codec)).keys(keys);
-        let is_new = unless_interrupted(interrupt, self.wait_for_topic(log)).await?;
+        let is_new = unless_interrupted(interrupt, self.find_topic(log)).await?;
         // All that a new topic holds came after the command began.
         let from =
             if is_new && self.from == Start::End { Start::Beginning } else { self.from.clone() };
@@ -150,15 +151,16 @@ impl Consume {
     }
 
     /// Whether the topic was missing at first.
-    async fn wait_for_topic(&self, log: &Log) -> Outcome<bool> {
+    async fn find_topic(&self, log: &Log) -> Outcome<bool> {
         let is_missing =
             async || topics::find(log.client(), &self.topic).await.map(|it| it.is_none());
         if !is_missing().await? {
             return Ok(false);
         }
         let name = printable(&self.topic);
-        if !self.wait {
-            let problem = format!("topic {name} does not exist; check its name, or add --wait");
+        if !self.wait_for_topic {
+            let problem =
+                format!("topic {name} does not exist; check its name, or add --wait-for-topic");
             return Err(Failure::Failed(problem));
         }
         note(format_args!("Waiting for topic {name}"));

@@ -16,8 +16,10 @@ const FIRST_DELAY: Duration = Duration::from_millis(100);
 const MAX_DELAY: Duration = Duration::from_secs(10);
 
 /// The error of a `call` that will never succeed for this element, as opposed to one whose
-/// service is down. It is not tried again. It makes a dead letter in an app that keeps those, and
-/// is otherwise subject to supervision.
+/// service is down. It is not tried again.
+///
+/// In an app that keeps dead letters it makes one, unless the `call` is under `Supervision::Resume`
+/// or in a substream. Otherwise it is supervised like any other error.
 #[derive(Debug)]
 pub struct Rejected(BoxError);
 
@@ -46,6 +48,12 @@ impl StdError for Rejected {
     }
 }
 
+/// One that came through a function that returns `Error` is wrapped in that.
+fn is_rejection(cause: &BoxError) -> bool {
+    cause.is::<Rejected>()
+        || cause.downcast_ref().and_then(Error::downcast_ref::<Rejected>).is_some()
+}
+
 pub(super) struct Persistent<F> {
     pub(super) f: Arc<F>,
     pub(super) timeout: Duration,
@@ -66,7 +74,7 @@ where
             let (mut retries, mut _stall) = (0, None);
             loop {
                 let cause = match tokio::time::timeout(timeout, f(element.clone())).await {
-                    Ok(Err(cause)) if !cause.is::<Rejected>() => cause,
+                    Ok(Err(cause)) if !is_rejection(&cause) => cause,
                     Ok(answer) => return answer,
                     Err(_) => format!("no answer in {timeout:?}").into(),
                 };

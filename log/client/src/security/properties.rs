@@ -112,13 +112,13 @@ impl Properties {
         })
     }
 
-    /// The options of `sasl.jaas.options`.
+    /// The options of `sasl.jaas.config`.
     fn jaas(&self) -> BTreeMap<&str, String> {
         let option =
             Regex::new(r#"(\w+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;]+))"#);
         let (option, escape) =
             (option.expect("it is valid"), Regex::new(r"\\(.)").expect("it is valid"));
-        let found = option.captures_iter(self.get("sasl.jaas.options").unwrap_or_default());
+        let found = option.captures_iter(self.get("sasl.jaas.config").unwrap_or_default());
         let pairs = found.filter_map(|it| {
             Some((it.get(1)?.as_str(), it.iter().skip(2).flatten().next()?.as_str()))
         });
@@ -148,7 +148,7 @@ impl Properties {
         let password = password.filter(|_| given.user.is_none() || given.user == user);
         let (user, password) = (given.user.or(user), given.password.or(password.map(Secret::new)));
         let (user, password) = user.zip(password).ok_or_else(|| {
-            Error::invalid("it lacks a username and password, in sasl.jaas.options or in sasl.username and sasl.password")
+            Error::invalid("it lacks a username and password, in sasl.jaas.config or in sasl.username and sasl.password")
         })?;
         Login::with_password(mechanism, user, password)
     }
@@ -168,7 +168,7 @@ mod tests {
             sasl.mechanism=PLAIN
             ssl.truststore.type=PEM
             ssl.truststore.location=/ca.pem
-            sasl.jaas.options=org.apache.kafka.common.security.plain.PlainLoginModule required \
+            sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required \
                 username='ann' \
                 password="é \\"x=1;";
         "#;

@@ -66,7 +66,7 @@ async fn a_rejected_call_makes_a_dead_letter_of_its_record() {
 async fn a_rejection_needs_only_a_topic_for_dead_letters_and_a_panic_needs_more() {
     let reason = std::sync::Arc::new("unlucky".to_owned());
     let call = async move |number| match number {
-        13 => Err(Rejected::new(reason.as_str()).into()),
+        13 => Err(millstream_core::Error::from(Rejected::new(reason.as_str())).into()),
         0 => panic!("zero"),
         _ => Ok(number),
     };
