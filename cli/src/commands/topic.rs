@@ -57,9 +57,9 @@ enum Action {
         #[arg(long, alias = "before", value_name = "POSITION", allow_hyphen_values = true)]
         #[arg(value_parser = parse_start)]
         to: Start,
-        /// Only this partition
-        #[arg(long, value_name = "P")]
-        partition: Option<u32>,
+        /// Only these partitions
+        #[arg(long, value_name = "P", value_delimiter = ',')]
+        partition: Vec<u32>,
         /// Show what would be deleted, and delete nothing
         #[arg(long)]
         dry_run: bool,
@@ -315,7 +315,7 @@ impl Described {
     }
 }
 
-async fn trim(log: &Log, name: &str, to: Start, partition: Option<u32>, dry_run: bool) -> Outcome {
+async fn trim(log: &Log, name: &str, to: Start, partition: Vec<u32>, dry_run: bool) -> Outcome {
     if host::client(log).describe_topic(name).await?.is_internal {
         return Err(Failure::Failed(format!("topic {name} is internal: the brokers trim it")));
     }

@@ -33,6 +33,19 @@ fn trimming_deletes_exactly_the_records_before_a_position() {
 }
 
 #[test]
+fn trimming_keeps_to_the_partitions_named() {
+    let log = TestLog::new();
+    log.run("topic create t --partitions 4").succeeded();
+    for partition in 0..4 {
+        log.run_with(&format!("produce t --partition {partition}"), partition.to_string())
+            .succeeded();
+    }
+    log.run("topic trim t --to end --partition 2,4").failed(1, "partition 4");
+    log.run("topic trim t --to end --partition 0,1 --partition 3").succeeded();
+    assert_eq!(log.values("t"), ["2"]);
+}
+
+#[test]
 fn mistakes_name_their_fix() {
     let log = TestLog::new();
     log.run("topic create t --config retention=1").failed(1, "retention.ms");
