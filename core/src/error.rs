@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::error::Error as StdError;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::Rejected;
 
@@ -212,10 +212,17 @@ fn is_of_the_network(error: &std::io::Error) -> bool {
     )
 }
 
-/// An `Error` inside the box comes out as it went in; any other has the kind `Failed`.
+/// Tells the kind of a boxed error of the log's client, which sets this: this crate cannot name
+/// that type.
+pub static KIND_OF_CLIENT_ERROR: OnceLock<fn(&BoxError) -> Option<ErrorKind>> = OnceLock::new();
+
+/// An `Error` inside the box comes out as it went in, and a client's error keeps its kind. Any other
+/// has the kind `Failed`.
 impl From<BoxError> for Error {
     fn from(cause: BoxError) -> Self {
-        cause.downcast().map_or_else(|other| Self::new(ErrorKind::Failed, other), |error| *error)
+        let kind = KIND_OF_CLIENT_ERROR.get().and_then(|kind_of| kind_of(&cause));
+        let wrap = |other| Self::new(kind.unwrap_or(ErrorKind::Failed), other);
+        cause.downcast().map_or_else(wrap, |error| *error)
     }
 }
 

@@ -33,6 +33,7 @@ pub mod host {
         sink_from_node, source_from_node,
     };
     pub use crate::bridges::polled_node;
+    pub use crate::error::KIND_OF_CLIENT_ERROR;
     pub use crate::operators::routes::partition;
     pub use crate::runtime::{
         Backpressure, Barrier, BarrierInjector, Barriers, Build, Committer, Cx, Event, Fields,

@@ -68,6 +68,7 @@ impl Error {
     /// An error that is not retried. Assignors fail with one.
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        crate::stream_error::keep_kinds_when_boxed();
         Self(Arc::new(Details {
             kind,
             root_kind: kind,

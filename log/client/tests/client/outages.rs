@@ -63,3 +63,16 @@ async fn a_dropped_member_cannot_commit_until_it_has_acknowledged_the_loss() -> 
     assert!(matches!(slow.next_event().await?, GroupEvent::Assigned(_)));
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_is_still_one_after_a_closure_has_boxed_it() {
+    let (broker, cluster) = InProcess::start().await;
+    broker.cut_power(1);
+    let client = cluster.client.clone();
+    let described = millstream_core::Source::from_iter(["t"]).try_map_async(1, async move |name| {
+        Ok(client.describe_topic(name).await?.partitions.len())
+    });
+    let error = described.run_with(millstream_core::Sink::ignore()).await.unwrap_err();
+    assert_eq!(error.kind(), millstream_core::ErrorKind::Unavailable);
+    assert_eq!(error.downcast_ref().map(Error::kind), Some(ErrorKind::Unavailable));
+}
