@@ -58,8 +58,14 @@ pub struct Origin {
 
 impl Origin {
     /// Names the record at `offset` in `partition` of `topic`.
-    pub fn new(topic: impl Into<Arc<str>>, partition: u32, offset: u64) -> Self {
-        Self { topic: topic.into(), partition, offset }
+    pub fn new(topic: impl AsRef<str>, partition: u32, offset: u64) -> Self {
+        Self::sharing(topic.as_ref().into(), partition, offset)
+    }
+
+    /// The same, without copying the name.
+    #[doc(hidden)]
+    pub fn sharing(topic: Arc<str>, partition: u32, offset: u64) -> Self {
+        Self { topic, partition, offset }
     }
 
     /// The record's topic.

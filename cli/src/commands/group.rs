@@ -179,7 +179,9 @@ async fn online_partitions(
             topic => topic?,
         };
         let led = topic.partitions.iter().filter(|partition| partition.leader.is_some());
-        online.extend(led.map(|partition| TopicPartition::new(name.clone(), partition.id)));
+        online.extend(
+            led.map(|partition| TopicPartition { topic: name.clone(), partition: partition.id }),
+        );
     }
     Ok(online)
 }

@@ -280,7 +280,10 @@ impl Copier {
             self.lanes.push(Lane { reader, topic_id: topic.id, end, first_end: end });
             self.copies.insert(
                 at.clone(),
-                (TopicPartition::new(name.clone(), at.partition), anchors.unwrap_or_default()),
+                (
+                    TopicPartition { topic: name.clone(), partition: at.partition },
+                    anchors.unwrap_or_default(),
+                ),
             );
         }
         Ok(())

@@ -112,7 +112,7 @@ impl Run {
         let input = stamp.input?;
         let inputs = self.inputs.lock();
         let ((topic, partition), _) = inputs.iter().find(|&(_, &id)| id == input)?;
-        Some(Origin::new(topic.clone(), *partition, stamp.offset))
+        Some(Origin::sharing(topic.clone(), *partition, stamp.offset))
     }
 
     /// Stops every island. The first failure is the run's result.

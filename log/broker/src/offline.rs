@@ -42,7 +42,7 @@ impl StoredLog {
                 topic.keyed_partitions().filter(|(_, state)| state.replicas.contains(&self.node));
             here.map(move |(key, _)| {
                 (
-                    TopicPartition::new(topic.name.clone(), key.partition),
+                    TopicPartition { topic: topic.name.clone(), partition: key.partition },
                     dir.join(key.partition.to_string()),
                 )
             })

@@ -37,7 +37,13 @@ pub(crate) fn by_partition<T, P>(
     for (name, partitions) in topics.into_iter().map(split) {
         let name = Arc::<str>::from(name);
         entries.extend(partitions.into_iter().map(|entry| {
-            (TopicPartition::new(name.clone(), PartitionId(index(&entry) as u32)), entry)
+            (
+                TopicPartition {
+                    topic: name.clone(),
+                    partition: PartitionId(index(&entry) as u32),
+                },
+                entry,
+            )
         }));
     }
     entries

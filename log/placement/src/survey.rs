@@ -37,8 +37,8 @@ impl Survey {
         let mut topics = client.list_topics().await?;
         for topic in &mut topics {
             for partition in &mut topic.partitions {
-                if let Some(moving) =
-                    moving.get(&TopicPartition::new(topic.name.clone(), partition.id))
+                if let Some(moving) = moving
+                    .get(&TopicPartition { topic: topic.name.clone(), partition: partition.id })
                 {
                     partition.replicas.clone_from(&moving.replicas);
                     partition.replicas.retain(|node| !moving.removing.contains(node));

@@ -79,8 +79,8 @@ pub struct TopicPartition {
 
 impl TopicPartition {
     /// Names partition `partition` of `topic`.
-    pub fn new(topic: impl Into<Arc<str>>, partition: PartitionId) -> Self {
-        Self { topic: topic.into(), partition }
+    pub fn new(topic: impl AsRef<str>, partition: PartitionId) -> Self {
+        Self { topic: topic.as_ref().into(), partition }
     }
 }
 

@@ -112,7 +112,8 @@ impl TopicInput {
     /// Options for each partition. Bounds that move are fixed now, however late each one is read.
     async fn split(&self) -> Result<Vec<(u32, ReadOptions)>, Error> {
         let starts = self.starting_cursor().await?;
-        let place = |id| TopicPartition::new(self.selector.text().clone(), PartitionId(id));
+        let place =
+            |id| TopicPartition { topic: self.selector.text().clone(), partition: PartitionId(id) };
         let mut ends = crate::topics::Offsets::new();
         if let Some(until @ Until::End) = &self.options.until {
             let partitions: Vec<_> = starts.iter().map(|(id, _)| place(id)).collect();

@@ -75,7 +75,7 @@ impl ProducerOutlet {
         batch: BatchBuilder,
     ) -> Result<Delivery, Error> {
         let State::Open(producer, _) = &self.state else { unreachable!("it has been ready") };
-        let partition = TopicPartition::new(self.topic.clone(), partition);
+        let partition = TopicPartition { topic: self.topic.clone(), partition };
         producer.start_send_batch(&partition, batch).map_err(Error::from)
     }
 

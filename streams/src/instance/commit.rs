@@ -197,7 +197,7 @@ impl Committer {
         let Some(topic) = topic else { return Ok(()) };
         let layout = self.shared.topics.layout(topic).expect("it was opened at the start");
         for (partition, batch) in dead_letters(self.shared.client(), failures, layout).await? {
-            let partition = TopicPartition::new(topic.clone(), partition);
+            let partition = TopicPartition { topic: topic.clone(), partition };
             self.producer.send_batch(&partition, batch).await?;
         }
         Ok(())

@@ -35,7 +35,8 @@ impl Shared {
     /// This instance's copy of one of a task's stores, however much it holds.
     pub(crate) fn store(&self, id: TaskId, planned: &StorePlan) -> Store {
         let database = self.database.clone().expect("an app with stores has a database");
-        let changelog = TopicPartition::new(planned.changelog.clone(), id.partition);
+        let changelog =
+            TopicPartition { topic: planned.changelog.clone(), partition: id.partition };
         // Kafka before 2.8 has no topic ids, so there the epoch tells that a changelog is new.
         let epoch = self.control.epoch.map(|epoch| TopicId(epoch.id));
         Store::new(database, &planned.name, changelog, self.topics.id(&planned.changelog).or(epoch))

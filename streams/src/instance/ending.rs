@@ -128,7 +128,7 @@ fn covers(committed: &CommittedOffset, end: Offset, must_drain: bool) -> bool {
 
 async fn owner_of(shared: &Shared, partition: &TopicPartition) -> String {
     let assigned = &shared.plan.sections[shared.plan.reader_of(&partition.topic)].inputs[0];
-    let assigned = TopicPartition::new(assigned.topic.clone(), partition.partition);
+    let assigned = TopicPartition { topic: assigned.topic.clone(), partition: partition.partition };
     let group = shared.client().describe_group(&shared.settings.name).await;
     let members = group.map(|group| group.members).unwrap_or_default();
     match members.into_iter().find(|member| member.partitions.contains(&assigned)) {

@@ -118,7 +118,8 @@ impl Topics {
         index: usize,
         topic: &Arc<str>,
     ) -> impl Iterator<Item = TopicPartition> {
-        (0..self.tasks[index]).map(|id| TopicPartition::new(topic.clone(), PartitionId(id)))
+        (0..self.tasks[index])
+            .map(|id| TopicPartition { topic: topic.clone(), partition: PartitionId(id) })
     }
 }
 

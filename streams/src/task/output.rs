@@ -99,7 +99,7 @@ impl Outlet for TaskOutlet {
         let bytes = batch.size_bytes();
         self.unreported_bytes += bytes;
         self.held.bytes.fetch_add(bytes, SeqCst);
-        let partition = TopicPartition::new(self.topic.clone(), partition);
+        let partition = TopicPartition { topic: self.topic.clone(), partition };
         let backlog = Backlog { held: self.held.clone(), bytes };
         self.task.deposit(self.next_barrier, Piece::Output(partition, batch, backlog));
     }

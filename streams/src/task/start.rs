@@ -17,7 +17,7 @@ use crate::instance::{Shared, would_count_twice};
 
 pub(crate) async fn start(shared: Arc<Shared>, id: TaskId) -> Result<Task, Error> {
     let section = &shared.plan.sections[id.section];
-    let at = |topic: &Arc<str>| TopicPartition::new(topic.clone(), id.partition);
+    let at = |topic: &Arc<str>| TopicPartition { topic: topic.clone(), partition: id.partition };
     let (client, app) = (shared.client(), &shared.settings.name);
 
     // The offsets come first: waiting for them settles the previous owner's last commit.

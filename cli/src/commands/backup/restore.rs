@@ -43,7 +43,7 @@ pub(super) async fn run(backup: &Path, target: &Path) -> Outcome {
     let (disk, mut ends) = (Arc::new(OsDisk::new()), BTreeMap::new());
     for (number, topic) in contents.topics.iter().enumerate() {
         for (index, partition) in topic.partitions.iter().enumerate() {
-            let at = TopicPartition::new(topic.name.as_str(), PartitionId(index as u32));
+            let at = TopicPartition::new(&topic.name, PartitionId(index as u32));
             let (path, disk, directory) =
                 (batches_path(backup, number, index), disk.clone(), directories[&at].clone());
             let (partition, name) = (partition.clone(), at.to_string());
@@ -145,7 +145,7 @@ async fn settle(
     let client = log.client();
     for (group, positions) in &contents.groups {
         let offsets = positions.iter().filter_map(|it| {
-            let at = TopicPartition::new(it.topic.as_str(), PartitionId(it.partition));
+            let at = TopicPartition::new(&it.topic, PartitionId(it.partition));
             let offset = Offset(it.offset).min(*ends.get(&at)?);
             Some((at, CommittedOffset::new(offset, &it.metadata)))
         });

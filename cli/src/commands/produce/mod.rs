@@ -217,7 +217,7 @@ impl Tally {
             self.last_sent_line = last_line;
             for (partition, batch) in batches {
                 let records = batch.len() as u64;
-                let partition = TopicPartition::new(topic.clone(), partition);
+                let partition = TopicPartition { topic: topic.clone(), partition };
                 match producer.send_batch(&partition, batch).await {
                     Ok(delivery) => unanswered.push(delivery.map(move |offset| (offset, records))),
                     Err(refusal) => self.failure = self.failure.take().or(Some(refusal)),

@@ -64,7 +64,7 @@ impl Message {
             value: record.value,
             headers: record.headers,
             timestamp: record.timestamp,
-            origin: Some(Origin::new(at.topic.clone(), at.partition.0, record.offset.0)),
+            origin: Some(Origin::sharing(at.topic.clone(), at.partition.0, record.offset.0)),
         }
     }
 
@@ -87,7 +87,7 @@ impl From<Record<Bytes, Bytes>> for Message {
         let headers = record.headers().iter();
         let headers =
             headers.map(|it| (it.name().to_owned().into(), it.value().cloned())).collect();
-        let origin = Some(Origin::new(topic.clone(), partition, record.offset()));
+        let origin = Some(Origin::sharing(topic.clone(), partition, record.offset()));
         let (timestamp, (key, value)) = (Some(record.timestamp()), record.into_parts());
         Self { topic, partition: Some(partition), key, value, headers, timestamp, origin }
     }

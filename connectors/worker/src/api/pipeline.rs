@@ -136,7 +136,9 @@ impl Writer {
             let mark = self.marks.get_mut(&topic).expect("it has been claimed");
             let first_offset = mark.offset;
             for message in &mut *run {
-                message.origin.get_or_insert_with(|| Origin::new(topic.clone(), 0, mark.offset));
+                message
+                    .origin
+                    .get_or_insert_with(|| Origin::sharing(topic.clone(), 0, mark.offset));
                 mark.offset += 1;
             }
             let part = SinkPart { topic, partition: 0, first_offset, mark: *mark, messages: run };

@@ -98,7 +98,10 @@ impl Connectors {
                 partitions.into_iter().map(|at| (at, Offset(*offset))).collect()
             }
             (Start::At(cursor), Some(TopicPartition { topic, .. })) => {
-                let at = |partition| TopicPartition::new(topic.clone(), PartitionId(partition));
+                let at = |partition| TopicPartition {
+                    topic: topic.clone(),
+                    partition: PartitionId(partition),
+                };
                 cursor.iter().map(|(partition, offset)| (at(partition), Offset(offset))).collect()
             }
             _ => resolve_start(client, &partitions, start).await?,
@@ -164,7 +167,7 @@ impl Connectors {
                     })?;
                 }
                 (StoredOffset::Sink { topic, partition, offset }, Kind::Sink) => {
-                    wanted.push((TopicPartition::new(&**topic, PartitionId(*partition)), *offset));
+                    wanted.push((TopicPartition::new(topic, PartitionId(*partition)), *offset));
                 }
                 (_, kind) => return Err(invalid(format!("these are not the offsets of a {kind}"))),
             }

@@ -261,7 +261,8 @@ impl Target {
         next: BatchBuilder,
         producer: &Producer,
     ) -> Result<(), Error> {
-        let at = TopicPartition::new(self.topic.clone(), PartitionId(partition as u32));
+        let at =
+            TopicPartition { topic: self.topic.clone(), partition: PartitionId(partition as u32) };
         self.turn += 1;
         producer
             .start_send_batch(&at, std::mem::replace(&mut self.batches[partition], next))

@@ -73,7 +73,7 @@ pub fn recover_quorum(
                     true => &mut recovery.behind,
                     false => &mut recovery.absent,
                 };
-                list.push(TopicPartition::new(topic.name.clone(), key.partition));
+                list.push(TopicPartition { topic: topic.name.clone(), partition: key.partition });
             }
         }
         if !dry_run {

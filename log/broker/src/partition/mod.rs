@@ -105,7 +105,7 @@ impl Partition {
     ) -> Self {
         Self {
             key,
-            name: TopicPartition::new(topic, key.partition),
+            name: TopicPartition { topic, partition: key.partition },
             traffic: Traffic::default(),
             host,
             topic_dir,

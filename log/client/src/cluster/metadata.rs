@@ -81,7 +81,9 @@ impl TopicMetadata {
 
     /// Names each of its partitions.
     pub fn topic_partitions(&self) -> impl Iterator<Item = TopicPartition> {
-        self.partitions.iter().map(|partition| TopicPartition::new(self.name.clone(), partition.id))
+        self.partitions
+            .iter()
+            .map(|partition| TopicPartition { topic: self.name.clone(), partition: partition.id })
     }
 
     fn from_wire(topic: MetadataResponseTopic) -> Result<Self> {

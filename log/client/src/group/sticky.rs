@@ -36,7 +36,8 @@ impl Assignor for CooperativeSticky {
         by_choice.sort_by_key(|(_, takers)| takers.len());
         for (topic, takers) in by_choice {
             for number in 0..topics[*topic] {
-                let partition = TopicPartition::new(Arc::clone(topic), PartitionId(number));
+                let partition =
+                    TopicPartition { topic: Arc::clone(topic), partition: PartitionId(number) };
                 if !kept.contains(&partition)
                     && let Some(taker) = least_loaded(takers, &shares)
                 {

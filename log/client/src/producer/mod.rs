@@ -228,7 +228,7 @@ impl Spread {
                 PartitionId((turn % self.partition_count as usize) as u32)
             }
         };
-        TopicPartition::new(self.topic.clone(), partition)
+        TopicPartition { topic: self.topic.clone(), partition }
     }
 }
 

@@ -108,6 +108,7 @@ impl Section {
     /// The partitions of `input`, in the order of the tasks that read them.
     pub fn partitions(&self, input: &Input) -> impl Iterator<Item = TopicPartition> + use<> {
         let topic: std::sync::Arc<str> = input.topic.as_str().into();
-        (0..self.tasks).map(move |id| TopicPartition::new(topic.clone(), PartitionId(id)))
+        (0..self.tasks)
+            .map(move |id| TopicPartition { topic: topic.clone(), partition: PartitionId(id) })
     }
 }

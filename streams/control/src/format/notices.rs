@@ -40,7 +40,7 @@ pub struct RecordAt {
 impl RecordAt {
     #[doc(hidden)]
     pub fn topic_partition(&self) -> TopicPartition {
-        TopicPartition::new(self.topic.as_str(), PartitionId(self.partition))
+        TopicPartition::new(&self.topic, PartitionId(self.partition))
     }
 }
 

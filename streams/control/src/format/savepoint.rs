@@ -56,7 +56,8 @@ pub(crate) struct Part {
 impl Part {
     pub(crate) fn partitions(&self) -> impl Iterator<Item = TopicPartition> + use<> {
         let topic: std::sync::Arc<str> = self.topic.as_str().into();
-        (0..self.partitions).map(move |id| TopicPartition::new(topic.clone(), PartitionId(id)))
+        (0..self.partitions)
+            .map(move |id| TopicPartition { topic: topic.clone(), partition: PartitionId(id) })
     }
 }
 

@@ -199,7 +199,8 @@ fn share_out(members: &mut [Member<'_>], handovers: &Handovers) {
             continue;
         };
         for (partition, &owner) in (0..).zip(owners) {
-            let partition = TopicPartition::new(topic.clone(), PartitionId(partition));
+            let partition =
+                TopicPartition { topic: topic.clone(), partition: PartitionId(partition) };
             members[admitted[owner].0].partitions.push(partition);
         }
     }

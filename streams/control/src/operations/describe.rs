@@ -126,8 +126,10 @@ impl Positions {
         for input in manifest.inputs() {
             let Some(topic) = topics::find(client, &input.topic).await? else { continue };
             let led = topic.partitions.iter().filter(|partition| partition.leader.is_some());
-            online
-                .extend(led.map(|partition| TopicPartition::new(topic.name.clone(), partition.id)));
+            online.extend(led.map(|partition| TopicPartition {
+                topic: topic.name.clone(),
+                partition: partition.id,
+            }));
         }
         Ok(Self {
             committed: client.committed_offsets(app, None).await?,

@@ -170,7 +170,7 @@ async fn write_back(
 
     let internal = parts.iter().filter(|part| part.role != Role::Table);
     for partition in 0..internal.map(|part| part.partitions).max().unwrap_or(0) {
-        let place = |part: &Part| TopicPartition::new(part.topic.as_str(), PartitionId(partition));
+        let place = |part: &Part| TopicPartition::new(&part.topic, PartitionId(partition));
         let places: Vec<_> = parts.iter().map(place).collect();
         let mut records = saved.read(partition);
         while let Some(record) = records.next().await? {

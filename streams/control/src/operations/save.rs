@@ -306,7 +306,7 @@ impl<'a> Copier<'a> {
     }
 
     fn partition(&self, number: u32) -> TopicPartition {
-        TopicPartition::new(self.topic.as_str(), PartitionId(number))
+        TopicPartition::new(&self.topic, PartitionId(number))
     }
 }
 

@@ -68,7 +68,7 @@ impl Saved {
 
     fn read_from(&self, partition: u32, from: Offset) -> Stretch {
         let end = self.contents.ends.get(partition as usize).copied().unwrap_or_default();
-        let at = TopicPartition::new(self.topic.as_str(), PartitionId(partition));
+        let at = TopicPartition::new(&self.topic, PartitionId(partition));
         Stretch::new(&self.fetcher, &at, from..end)
     }
 }

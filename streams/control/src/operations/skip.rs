@@ -48,7 +48,7 @@ pub(crate) async fn run(app: &AppControl, record: Option<Origin>) -> Result<Orig
         );
         return Err(Error::new(ErrorKind::LimitExceeded, problem));
     }
-    let origin = Origin::new(&*record.topic, record.partition, record.offset);
+    let origin = Origin::new(&record.topic, record.partition, record.offset);
     let skip = Skip { record };
     Poster::open(client, name).await?.post_named(&skip.name(), &skip).await?;
     Ok(origin)
