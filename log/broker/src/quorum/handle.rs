@@ -4,7 +4,6 @@ use std::io;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
 use openraft::{Config, RaftMetrics, RaftState};
@@ -49,16 +48,11 @@ impl Raft {
         metrics.running_state.clone().map(|()| look(&metrics))
     }
 
-    /// The only way to wait for openraft that may be given up half way.
-    pub(super) async fn call<F>(&self, begin: impl FnOnce(OpenRaft) -> F) -> F::Output
-    where
-        F: Future<Output: Send> + Send + 'static,
-    {
-        let rest = Some(quietly(begin(self.inner.clone())).boxed());
-        let mut call = Call { raft: self, rest };
-        let output = call.rest.as_mut().expect("it was just begun").await;
-        call.rest = None;
-        output
+    pub(super) async fn call<F: Future + Send>(
+        &self,
+        begin: impl FnOnce(OpenRaft) -> F,
+    ) -> F::Output {
+        quietly(begin(self.inner.clone())).boxed().await
     }
 
     pub(super) fn stop(&self) {
@@ -67,21 +61,6 @@ impl Raft {
         // The first poll sends the signal.
         if stopping.as_mut().now_or_never().is_none() {
             self.runtime.spawn(stopping);
-        }
-    }
-}
-
-/// The first call to find that openraft has ended collects the reason. If that call were dropped
-/// before it has, all others would panic.
-struct Call<'a, T: Send + 'static> {
-    raft: &'a Raft,
-    rest: Option<BoxFuture<'static, T>>,
-}
-
-impl<T: Send + 'static> Drop for Call<'_, T> {
-    fn drop(&mut self) {
-        if let Some(rest) = self.rest.take().filter(|_| self.raft.metrics(|_| ()).is_err()) {
-            self.raft.runtime.spawn(rest);
         }
     }
 }

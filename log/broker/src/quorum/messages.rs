@@ -7,19 +7,24 @@ use std::time::Duration;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::VoteOf;
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use serde::{Deserialize, Serialize};
 
+use super::ELECTION_TIMEOUT_MS;
 use super::handle::OpenRaft;
 use super::types::{Applied, Ballot, Entry, EntryId, Member, Snapshot, Types};
+use crate::net::within;
 use crate::peer::{Peers, Request};
 
-/// Long enough for a slow fsync. Openraft gives heartbeats and votes less.
+/// Long enough for a slow fsync.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// Openraft sends no heartbeat while one is unanswered, so a lost one must be given up before the
+/// follower stands for election. Votes would pile up likewise.
+const BRIEF_PATIENCE: Duration = Duration::from_millis(ELECTION_TIMEOUT_MS.0);
 const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 
@@ -36,7 +41,8 @@ pub(crate) enum RaftRequest {
         ballot: Ballot,
         last: Option<EntryId>,
         is_trial: bool,
-        is_handover: bool,
+        /// The leader that asked the candidate to take over. Only its followers waive their lease.
+        handed_over_by: Option<Ballot>,
     },
     Snapshot {
         leader: Ballot,
@@ -53,7 +59,8 @@ pub(crate) enum RaftRequest {
 pub(crate) enum RaftAnswer {
     Done,
     AppendedThrough(Option<EntryId>),
-    Conflict,
+    /// The entry that an append was to follow.
+    Lacks(EntryId),
     /// The receiver's own.
     Ballot(Ballot),
     Vote {
@@ -78,19 +85,18 @@ impl RaftRequest {
                     leader_commit: id(committed),
                 };
                 match raft.append_entries(request).await? {
-                    AppendEntriesResponse::Success => RaftAnswer::Done,
-                    AppendEntriesResponse::PartialSuccess(last) => {
-                        RaftAnswer::AppendedThrough(last.map(EntryId::of))
+                    Ok(last) => RaftAnswer::AppendedThrough(last.map(EntryId::of)),
+                    // The log is short, so the leader needs no hint to find where the two agree.
+                    Err(AppendError::Conflict { log_id, hint: _ }) => {
+                        RaftAnswer::Lacks(EntryId::of(log_id))
                     }
-                    AppendEntriesResponse::Conflict => RaftAnswer::Conflict,
-                    AppendEntriesResponse::HigherVote(vote) => {
-                        RaftAnswer::Ballot(Ballot::of(&vote))
-                    }
+                    Err(AppendError::HigherVote(vote)) => RaftAnswer::Ballot(Ballot::of(&vote)),
                 }
             }
-            Self::Vote { ballot, last, is_trial, is_handover } => {
+            Self::Vote { ballot, last, is_trial, handed_over_by } => {
                 let request = VoteRequest::new(ballot.for_raft(), id(last));
-                let request = VoteRequest { leadership_transfer: is_handover, ..request };
+                let leadership_transfer_from = handed_over_by.map(Ballot::for_raft);
+                let request = VoteRequest { leadership_transfer_from, ..request };
                 let VoteResponse { vote, vote_granted, last_log_id } = match is_trial {
                     true => raft.pre_vote(request).await?,
                     false => raft.vote(request).await?,
@@ -134,11 +140,15 @@ type Sent<T> = Result<T, RPCError<Types>>;
 
 impl Route {
     async fn send(&self, request: RaftRequest) -> Result<RaftAnswer, Unreachable<Types>> {
-        let is_snapshot = matches!(request, RaftRequest::Snapshot { .. });
-        let patience = if is_snapshot { SNAPSHOT_PATIENCE } else { PATIENCE };
+        let (patience, limit) = match &request {
+            RaftRequest::Snapshot { .. } => (SNAPSHOT_PATIENCE, None),
+            RaftRequest::Append { entries, .. } if !entries.is_empty() => (PATIENCE, None),
+            _ => (BRIEF_PATIENCE, Some(BRIEF_PATIENCE)),
+        };
         let Routes { peers, generation } = &self.routes;
         let request = Request::Raft(self.to.disk, *generation, request);
-        peers.call(self.to.node, &request, patience).await.map_err(|it| Unreachable::new(&it))
+        let answer = within(limit, peers.call(self.to.node, &request, patience)).await;
+        answer.flatten().map_err(|it| Unreachable::new(&it))
     }
 
     async fn ask_for_vote(
@@ -147,8 +157,8 @@ impl Route {
         is_trial: bool,
     ) -> Sent<VoteResponse<Types>> {
         let (ballot, last) = (Ballot::of(&asked.vote), asked.last_log_id.map(EntryId::of));
-        let is_handover = asked.leadership_transfer;
-        match self.send(RaftRequest::Vote { ballot, last, is_trial, is_handover }).await? {
+        let handed_over_by = asked.leadership_transfer_from.as_ref().map(Ballot::of);
+        match self.send(RaftRequest::Vote { ballot, last, is_trial, handed_over_by }).await? {
             RaftAnswer::Vote { ballot, last, is_granted } => {
                 Ok(VoteResponse::new(ballot.for_raft(), last.map(EntryId::for_raft), is_granted))
             }
@@ -168,7 +178,7 @@ impl RaftNetworkV2<Types> for Route {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Sent<AppendEntriesResponse<Types>> {
+    ) -> Sent<AppendResult<Types>> {
         let request = RaftRequest::Append {
             leader: Ballot::of(&request.vote),
             after: request.prev_log_id.map(EntryId::of),
@@ -176,13 +186,12 @@ impl RaftNetworkV2<Types> for Route {
             committed: request.leader_commit.map(EntryId::of),
         };
         Ok(match self.send(request).await? {
-            RaftAnswer::Done => AppendEntriesResponse::Success,
-            RaftAnswer::AppendedThrough(last) => {
-                AppendEntriesResponse::PartialSuccess(last.map(EntryId::for_raft))
+            RaftAnswer::AppendedThrough(last) => Ok(last.map(EntryId::for_raft)),
+            RaftAnswer::Lacks(id) => {
+                Err(AppendError::Conflict { log_id: id.for_raft(), hint: None })
             }
-            RaftAnswer::Conflict => AppendEntriesResponse::Conflict,
-            RaftAnswer::Ballot(ballot) => AppendEntriesResponse::HigherVote(ballot.for_raft()),
-            RaftAnswer::Vote { .. } => return Err(unfitting().into()),
+            RaftAnswer::Ballot(ballot) => Err(AppendError::HigherVote(ballot.for_raft())),
+            RaftAnswer::Done | RaftAnswer::Vote { .. } => return Err(unfitting().into()),
         })
     }
 

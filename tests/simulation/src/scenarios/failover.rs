@@ -125,3 +125,19 @@ fn a_node_that_is_cut_off_sends_its_clients_away() {
         assert!(sends_clients_away(&cluster, 1).await);
     });
 }
+
+#[test]
+fn a_heartbeat_lost_on_a_stalled_connection_does_not_depose_the_controller() {
+    tell(async || {
+        let (cluster, _) = three_with_records().await;
+        let controller = async || cluster.client().describe_quorum().await.unwrap().leader.unwrap();
+        let first = controller().await;
+        for _ in 0..3 {
+            cluster.wires.hold_connections(first.0);
+            pause_ms(4000).await;
+            cluster.wires.heal();
+            assert_eq!(controller().await, first);
+            cluster.until_healthy().await;
+        }
+    });
+}
