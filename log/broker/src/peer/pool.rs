@@ -29,8 +29,9 @@ pub(crate) struct Peers {
 }
 
 struct Peer {
-    /// As the node gave it lately, as it registered, and as it was listed. Any may be outdated.
-    addresses: [Option<String>; 3],
+    /// As the node gave it lately, as it registered, as the log had it when that was opened, and as
+    /// it was listed. Any may be outdated.
+    addresses: [Option<String>; 4],
     failed_dials: usize,
     refuses: bool,
     idle: Vec<Link>,
@@ -39,7 +40,8 @@ struct Peer {
 
 const GIVEN: usize = 0;
 const REGISTERED: usize = 1;
-const LISTED: usize = 2;
+const STORED: usize = 2;
+const LISTED: usize = 3;
 
 impl Peers {
     pub(crate) fn new(host: Arc<Host>, identity: Identity) -> Self {
@@ -84,8 +86,18 @@ impl Peers {
     }
 
     pub(crate) fn note_registrations(&self, metadata: &Metadata) {
+        self.note_addresses(metadata, REGISTERED);
+    }
+
+    /// Notes registrations that are stored, but not known to be committed. Learning that they are
+    /// may take the votes of those very nodes.
+    pub(crate) fn note_stored_registrations(&self, metadata: &Metadata) {
+        self.note_addresses(metadata, STORED);
+    }
+
+    fn note_addresses(&self, metadata: &Metadata, slot: usize) {
         for node in metadata.nodes().filter(|node| node.profile.address.is_some()) {
-            self.with(node.id, |it| it.addresses[REGISTERED].clone_from(&node.profile.address));
+            self.with(node.id, |it| it.addresses[slot].clone_from(&node.profile.address));
         }
     }
 

@@ -139,7 +139,9 @@ impl Quorum {
             Store::open(&host, lineage, identity.member())
         });
         let store = opened.await?;
-        let state = if self.host.is_alone() { Arc::new(store.replay()) } else { store.snapshot() };
+        let stored = store.replay();
+        self.peers.note_stored_registrations(&stored.metadata);
+        let state = if self.host.is_alone() { Arc::new(stored) } else { store.snapshot() };
         self.latest.offer(&state);
         (files.store, files.is_used) = (Some(store.clone()), false);
         Ok(store)

@@ -18,7 +18,8 @@ use crate::world::simulate;
 
 /// Unoptimized, each takes about ten seconds.
 const DEFAULT_SEEDS: Range<u64> = 0..4;
-const SEEDS_THAT_ONCE_FAILED: &[u64] = &[26, 54, 107, 233, 299, 329, 390, 448, 476, 563, 581, 2021];
+const SEEDS_THAT_ONCE_FAILED: &[u64] =
+    &[26, 54, 107, 233, 299, 329, 390, 448, 476, 563, 581, 973, 2021];
 
 /// `SEEDS` is one seed, or a range such as `0..10000`, which the seeds that once failed then join.
 fn chosen_seeds() -> BTreeSet<u64> {

@@ -6,7 +6,7 @@ use millstream_client::{Client, NewTopic};
 use millstream_protocol::{NodeId, Offset};
 
 use super::steps::*;
-use crate::world::{Cluster, segment_files, voters};
+use crate::world::{Cluster, pause_ms, segment_files, voters};
 
 async fn voting(client: &Client) -> Vec<NodeId> {
     client.describe_quorum().await.unwrap().voters.iter().map(|voter| voter.id).collect()
@@ -67,6 +67,26 @@ fn every_voter_can_be_replaced_by_a_node_that_was_a_broker_only() {
         cluster.start_all().await;
         cluster.until_healthy().await;
         assert_eq!(voting(&client).await, ids(4..=6));
+    });
+}
+
+#[test]
+fn voters_that_are_in_no_list_find_each_other_after_a_blackout() {
+    tell(async || {
+        let cluster = Cluster::running(3, 1).await;
+        let client = cluster.client();
+        client.add_voter(NodeId(2)).await.unwrap();
+        client.remove_voter(NodeId(1)).await.unwrap();
+        eventually("node 2 votes alone", async || voting(&client).await == ids([2])).await;
+        client.add_voter(NodeId(3)).await.unwrap();
+        eventually("the new voters vote", async || voting(&client).await == ids(2..=3)).await;
+        pause_ms(1000).await;
+
+        // No snapshot has their addresses yet.
+        cluster.cut_power(&[1, 2, 3]).await;
+        cluster.start_all().await;
+        cluster.until_healthy().await;
+        assert_eq!(voting(&client).await, ids(2..=3));
     });
 }
 
