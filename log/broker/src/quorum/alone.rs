@@ -1,6 +1,6 @@
 //! A node that runs alone, for which an entry is committed once it is stored.
 //!
-//! It writes the same files as a member of a cluster, and is spared openraft's 27 MB of tables.
+//! It writes the same files as a member of a cluster, and is spared Raft's election and timers.
 
 use std::io;
 use std::sync::Arc;
