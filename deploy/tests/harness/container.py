@@ -97,11 +97,13 @@ class Container:
         linux.unshare(linux.NEW_NETWORK | linux.NEW_MOUNTS | linux.NEW_HOSTNAME)
         address = network.plug_in()
         socket.sethostname(self._settings.hostname)
-        linux.bind(self._root, self._root)
         self._lay_out_image(names)
         mounts = sorted(self._settings.mounts, key=lambda mount: mount.target)
         for mount in mounts:
             linux.bind(mount.source, self._path(mount.target))
+        # Only now: a mount cannot be made read-only while a file written through it is open, as it
+        # may still be in a child that another thread has forked.
+        linux.bind(self._root, self._root)
         for mount in mounts:
             if mount.is_read_only:
                 linux.make_read_only(self._path(mount.target))
