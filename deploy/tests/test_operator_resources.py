@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 import tomllib
 from collections.abc import Iterator
 from typing import Any
@@ -138,6 +139,26 @@ def test_adopted_topics_follow_the_cluster_until_they_are_edited(operator: Opera
     names = await_same_set()
     assert ("passing" in names, names["claimed"]) == (False, "claim")
     operator.change("clusters", "main", adoptTopics=False)
+
+
+def test_a_secret_that_is_deleted_during_a_pass_does_not_come_back(operator: Operator) -> None:
+    namespace = operator.namespace
+    operator.declare("User", "leaky")
+    operator.until("users", "leaky")
+
+    def cause_a_pass(mark: str) -> None:
+        namespace.patch("users", "leaky", {"metadata": {"annotations": {"mark": mark}}})
+
+    # A pass begins 100 ms after a change, so some of these fall between its read and its write.
+    for delay_ms in range(96, 170, 8):
+        leaked = namespace.secret("leaky")["password"]
+        cause_a_pass(f"before-{delay_ms}")
+        time.sleep(delay_ms / 1000)
+        namespace.delete("secrets", "leaky")
+        cause_a_pass(f"after-{delay_ms}")
+        wait_until("there is a Secret again", lambda: namespace.find("secrets", "leaky"))
+        assert namespace.secret("leaky")["password"] != leaked
+    operator.remove("users", "leaky")
 
 
 def test_a_user_has_its_secret_and_no_more_than_its_rights(operator: Operator) -> None:

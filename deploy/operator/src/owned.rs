@@ -71,6 +71,22 @@ impl<O: Resource<DynamicType = ()>> Owned<'_, O> {
         self.patch(name, fate, object, PatchParams::apply(MANAGER)).await
     }
 
+    /// Applies a Secret that was made from `read`, unless that has since been changed or deleted.
+    /// Otherwise a password or key that was being replaced would come back.
+    pub(crate) async fn rewrite_secret(
+        &self,
+        name: &str,
+        fate: Fate,
+        read: Option<&Secret>,
+        mut secret: Value,
+    ) -> Outcome {
+        if let Some(read) = read {
+            secret["metadata"]["uid"] = json!(read.uid());
+            secret["metadata"]["resourceVersion"] = json!(read.resource_version());
+        }
+        self.apply::<Secret>(name, fate, secret).await.map(drop)
+    }
+
     /// Asks whether [`apply`](Self::apply) would work.
     pub(crate) async fn check<K: Object>(&self, name: &str, object: Value) -> Outcome {
         self.patch::<K>(name, Fate::Deleted, object, PatchParams::apply(MANAGER).dry_run())

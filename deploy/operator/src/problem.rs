@@ -57,6 +57,7 @@ impl From<kube::Error> for Problem {
             {
                 Self::impossible(&status.message)
             }
+            kube::Error::Api(status) if status.code == 409 => Self::waiting(&status.message),
             kube::Error::Api(status) => Self::failed(format!("Kubernetes: {}", status.message)),
             other => Self::failed(format!("Kubernetes: {other}")),
         }

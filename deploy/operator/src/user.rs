@@ -42,17 +42,13 @@ impl Managed for User {
             )));
         }
         let (owned, secret) = (Owned { context, owner: self }, self.name_any());
-        let login = Login::of(&name, owned.get(&secret).await?.as_ref())?;
+        let stored = owned.get(&secret).await?;
+        let login = Login::of(&name, stored.as_ref())?;
         let plan = || login.changes(&link.client, &self.spec.acls, self.spec.quota);
         let changes = drift::find(self, &mut details.last_drift, plan).await?;
         // First, so that the cluster never has a password that is written down nowhere.
-        owned
-            .apply::<Secret>(
-                &secret,
-                Fate::Deleted,
-                login.secret(&link.access.bootstrap, &link.access.ca),
-            )
-            .await?;
+        let content = login.secret(&link.access.bootstrap, &link.access.ca);
+        owned.rewrite_secret(&secret, Fate::Deleted, stored.as_ref(), content).await?;
         details.secret = Some(secret);
         drift::make(&link.client, changes).await
     }

@@ -79,9 +79,10 @@ impl Site<'_> {
 
     async fn authority(&self, spec: &ClusterSpec) -> Outcome<Authority> {
         let (name, now) = (self.names.part("ca"), Timestamp::now().as_second());
-        let kept = self.owned.get::<core::Secret>(&name).await?.and_then(|secret| {
+        let stored = self.owned.get::<core::Secret>(&name).await?;
+        let kept = stored.as_ref().and_then(|secret| {
             let (created, entries) =
-                (secret.annotations().get(CA_CREATED)?.parse::<i64>().ok()?, entries(&secret));
+                (secret.annotations().get(CA_CREATED)?.parse::<i64>().ok()?, entries(secret));
             let authority = Authority {
                 certificate: (*entries.get("ca.crt")?).into(),
                 key: Secret::new(*entries.get("ca.key")?),
@@ -98,7 +99,7 @@ impl Site<'_> {
         let mut secret =
             secret_with([("ca.crt", &authority.certificate), ("ca.key", authority.key.expose())]);
         secret["metadata"]["annotations"][CA_CREATED] = json!(created.to_string());
-        self.owned.apply::<core::Secret>(&name, fate_of_data(spec), secret).await?;
+        self.owned.rewrite_secret(&name, fate_of_data(spec), stored.as_ref(), secret).await?;
         Ok(authority)
     }
 
@@ -126,9 +127,10 @@ impl Site<'_> {
                 Issue { hosts: hosts.clone(), issued: now, expires, new_ca_since: None },
             ))
         };
-        let kept = self.owned.get::<core::Secret>(name).await?.and_then(|secret| {
+        let stored = self.owned.get::<core::Secret>(name).await?;
+        let kept = stored.as_ref().and_then(|secret| {
             let issue: Issue = serde_json::from_str(secret.annotations().get(ISSUE)?).ok()?;
-            Some((Bundle { expires: issue.expires, ..Bundle::read(&secret).ok()? }, issue))
+            Some((Bundle { expires: issue.expires, ..Bundle::read(secret).ok()? }, issue))
         });
         let (bundle, issue) = match kept {
             None => issue_with(authority.certificate.clone())?,
@@ -153,7 +155,7 @@ impl Site<'_> {
             ("ca.crt", &bundle.ca),
         ]);
         secret["metadata"]["annotations"][ISSUE] = json!(json!(issue).to_string());
-        self.owned.apply::<core::Secret>(name, fate_of_data(spec), secret).await?;
+        self.owned.rewrite_secret(name, fate_of_data(spec), stored.as_ref(), secret).await?;
         Ok(bundle)
     }
 }

@@ -191,21 +191,18 @@ impl Site<'_> {
             None => format!("admin-{:.6}", random_token()),
         };
         let admin = Login::of(&user, stored.as_ref())?;
+        let secret = admin.secret(&bootstrap, &nodes.ca);
         owned
-            .apply::<Secret>(
-                &names.part("admin"),
-                fate_of_data(spec),
-                admin.secret(&bootstrap, &nodes.ca),
-            )
+            .rewrite_secret(&names.part("admin"), fate_of_data(spec), stored.as_ref(), secret)
             .await?;
 
         let mut workers = None;
         if spec.workers.is_some() {
             let name = names.part("workers");
-            let login = Login::of(WORKER_USER, owned.get(&name).await?.as_ref())?;
-            owned
-                .apply::<Secret>(&name, Fate::Deleted, login.secret(&bootstrap, &nodes.ca))
-                .await?;
+            let stored = owned.get(&name).await?;
+            let login = Login::of(WORKER_USER, stored.as_ref())?;
+            let secret = login.secret(&bootstrap, &nodes.ca);
+            owned.rewrite_secret(&name, Fate::Deleted, stored.as_ref(), secret).await?;
             let url = format!("https://{}:{WORKER_PORT}", names.host(&name));
             workers =
                 Some(WorkerAccess { url, ca: self.worker_certificate(spec).await?.ca, login });
